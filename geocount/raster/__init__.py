@@ -1,0 +1,1 @@
+"""Rasters as their producers wrote them, read in windows on a working grid."""
