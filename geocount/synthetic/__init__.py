@@ -1,0 +1,1 @@
+"""Rendered plantations with known truth."""

@@ -1,0 +1,1 @@
+"""Labels and areas in, point layers out."""

@@ -1,0 +1,80 @@
+"""Reading the geometries of any vector file."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import geopandas
+import numpy as np
+import pyogrio
+import shapely
+from pyogrio.errors import DataLayerError, DataSourceError
+
+from geocount.arrays import Array
+from geocount.errors import InputError, reason
+from geocount.raster.grid import horizontal
+
+VECTOR_SUFFIXES = (".gpkg", ".shp", ".geojson", ".fgb", ".parquet", ".kml", ".kmz", ".gpx", ".gml")
+
+
+@dataclass(frozen=True)
+class Layer:
+    """Geometries, none of them missing or empty, and their CRS as WKT."""
+
+    name: str
+    geometries: Array
+    crs: str | None
+
+
+def split_layer_name(location: Any) -> tuple[Path, str | None]:
+    """A path, and the layer named after it in QGIS's way: "survey.gpkg|layername=trees"."""
+    path, _, layer = str(location).partition("|layername=")
+    return Path(path).expanduser(), layer or None
+
+
+def read_layer(location: Any, kind: str) -> Layer:
+    """Read a file, or take a GeoDataFrame. Among several layers, those of `kind` ("Point", "Polygon") win."""
+    if isinstance(location, geopandas.GeoDataFrame | geopandas.GeoSeries):
+        name, frame = "The given table", location
+    else:
+        path, layer = split_layer_name(location)
+        if not path.exists():
+            raise InputError(f"{path} does not exist; check the path.")
+        try:
+            name, frame = str(location), _read(path, layer, kind)
+        except InputError:
+            raise
+        except (DataSourceError, DataLayerError, OSError, ValueError, shapely.errors.GEOSException) as error:
+            raise InputError(
+                f"{path} cannot be read as a vector layer ({reason(error).partition(';')[0]}); save it as a GeoPackage."
+            ) from error
+    geometries = np.asarray(frame.geometry.array)
+    geometries = geometries[~(shapely.is_missing(geometries) | shapely.is_empty(geometries))]
+    # "Undefined" is how a GeoPackage says that it has no CRS.
+    known = frame.crs is not None and not frame.crs.name.startswith("Undefined")
+    crs = horizontal(frame.crs.to_wkt()).to_wkt() if known else None
+    # GeoJSON without a CRS is declared lon/lat even when it holds map coordinates.
+    if crs and horizontal(crs).is_geographic and len(geometries):
+        crs = crs if np.median(np.abs(shapely.bounds(geometries[:1000])).max(axis=1)) <= 360 else None
+    return Layer(name, geometries, crs)
+
+
+def _read(path: Path, layer: str | None, kind: str) -> Any:
+    if path.suffix.lower() == ".parquet":
+        return geopandas.read_parquet(path)
+    if layer is None:
+        layers = {name: shape for name, shape in pyogrio.list_layers(path) if shape}
+        if not layers:
+            raise ValueError("it holds no geometry")
+        names = list(layers)
+        if len(names) > 1:
+            names = [name for name in names if pyogrio.read_info(path, name)["features"]] or names[:1]
+            names = [name for name in names if kind in layers[name]] or names
+        if path.suffix.lower() == ".gpx":
+            names = ["waypoints"]
+        if len(names) > 1:
+            raise InputError(
+                f"{path} has several layers ({', '.join(names)}); name one, as '{path}|layername={names[0]}'."
+            )
+        layer = names[0]
+    return pyogrio.read_dataframe(path, layer=layer, columns=[], force_2d=True)

@@ -1,0 +1,168 @@
+"""Point layers in every output format, written whole or not at all."""
+
+import json
+import shutil
+import sqlite3
+import warnings
+from collections.abc import Iterable
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import geopandas
+import pyogrio
+import shapely
+from pyogrio.errors import DataLayerError, DataSourceError
+
+from geocount.arrays import Array
+from geocount.errors import InputError, OutputError
+from geocount.files import check_writable, scratch_beside, unwritable
+from geocount.raster.grid import LON_LAT, on_earth, reproject
+
+FORMATS: dict[str, dict[str, Any]] = {
+    # GDAL's default, GeoPackage 1.4, makes QGIS releases still in use warn of partial support.
+    ".gpkg": {"driver": "GPKG", "dataset_options": {"VERSION": "1.2"}},
+    ".shp": {"driver": "ESRI Shapefile", "encoding": "UTF-8", "layer_options": {"2GB_LIMIT": "YES"}},
+    ".geojson": {"driver": "GeoJSON", "layer_options": {"RFC7946": "YES", "COORDINATE_PRECISION": 8}},
+    # FlatGeobuf's index would reorder the trees.
+    ".fgb": {"driver": "FlatGeobuf", "layer_options": {"SPATIAL_INDEX": "NO"}},
+    ".parquet": {},
+    ".kml": {"driver": "KML"},
+    ".gpx": {"driver": "GPX", "dataset_options": {"GPX_USE_EXTENSIONS": "YES"}},
+    ".csv": {},
+}
+_LON_LAT_FORMATS = (".geojson", ".kml", ".gpx")
+_STYLED_FORMATS = (".gpkg", ".shp", ".geojson", ".fgb", ".parquet")
+# Indexes and projections that would describe the old Shapefile, not the new one.
+_SHAPEFILE_LEFTOVERS = (".qix", ".sbn", ".sbx", ".prj", ".qpj", ".idm", ".ind")
+RECORD_KEY = "GEOCOUNT"
+
+
+def point_frame(points: Array, crs: str | None, **columns: Any) -> Any:
+    return geopandas.GeoDataFrame(columns, geometry=shapely.points(points), crs=crs)
+
+
+def check_output(path: Path, *, overwrite: bool, inputs: Iterable[str] = ()) -> None:
+    if path.suffix.lower() not in FORMATS:
+        raise InputError(
+            f"{path} has no known output format; end it with {', '.join(FORMATS)}, or with / for a folder."
+        )
+    check_writable(path, overwrite=overwrite, inputs=inputs)
+    _check_closed(path)
+
+
+def check_crs(path: Path, crs: str | None) -> None:
+    if path.suffix.lower() in _LON_LAT_FORMATS and not on_earth(crs):
+        raise InputError(
+            f"{path} needs longitude and latitude, but the raster has no CRS that gives them; write a .gpkg instead."
+        )
+
+
+def record_path(path: Path) -> Path:
+    """Where formats without room for the record of a run keep it."""
+    return path.with_name(f"{path.name}.json")
+
+
+def write_layer(
+    frame: Any,
+    path: Path,
+    *,
+    style: str | None = None,
+    record: dict[str, Any] | None = None,
+    geometry_type: str = "Point",
+) -> None:
+    """Write `frame` as the layer named after the file. A GeoPackage keeps its other layers.
+
+    `style` names a QGIS style to put beside it, unless the user has one there.
+    """
+    suffix = path.suffix.lower()
+    with scratch_beside(path) as folder:
+        draft = folder / f"{path.stem}{suffix}"
+        text = json.dumps(record) if record else None
+        try:
+            if suffix == ".gpkg":
+                _write_geopackage(frame, path, draft, text, geometry_type)
+            else:
+                _write(frame, draft, geometry_type)
+        except (DataSourceError, DataLayerError, sqlite3.Error) as error:
+            raise unwritable(path, error) from error
+        if text and suffix != ".gpkg":
+            (folder / record_path(path).name).write_text(text, "utf-8")
+        if style and suffix in _STYLED_FORMATS and not path.with_suffix(".qml").exists():
+            shutil.copyfile(Path(__file__).with_name(f"{style}.qml"), draft.with_suffix(".qml"))
+
+        _check_closed(path)
+        if suffix == ".shp":  # the .shp goes first and comes back last, so that old and new parts never mix
+            for leftover in (path, *map(path.with_suffix, _SHAPEFILE_LEFTOVERS)):
+                leftover.unlink(missing_ok=True)
+        for part in set(folder.iterdir()) - {draft}:
+            part.replace(path.with_name(part.name))
+        draft.replace(path)
+
+
+def _write(frame: Any, path: Path, geometry_type: str, **options: Any) -> None:
+    suffix = path.suffix
+    if suffix == ".parquet":
+        frame.to_parquet(path, index=False)
+        return
+    if suffix == ".csv":
+        _write_csv(frame, path)
+        return
+    if suffix in _LON_LAT_FORMATS:
+        frame = frame.to_crs(LON_LAT)
+    if suffix in (".kml", ".gpx") and "id" in frame:  # what a GPS or Google Earth shows as the label
+        frame = frame.assign(name=frame["id"].astype(str))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "'crs' was not provided")
+        layer = {".gpx": "waypoints", ".kml": "trees"}.get(suffix, path.stem)
+        pyogrio.write_dataframe(frame, path, layer=layer, geometry_type=geometry_type, **FORMATS[suffix], **options)
+
+
+def _write_csv(frame: Any, path: Path) -> None:
+    table, crs = frame.drop(columns="geometry"), frame.crs and frame.crs.to_wkt()
+    points = frame.get_coordinates().to_numpy()
+    if on_earth(crs):
+        table["lon"], table["lat"] = reproject(points, crs, LON_LAT).round(8).T
+    if not (crs and frame.crs.is_geographic):
+        table["x"], table["y"] = points.round(3).T
+    for name in table.columns:  # a spreadsheet would run text that starts like a formula
+        if table[name].dtype.kind not in "iufb":
+            table[name] = table[name].str.replace(r"^(?=\s*[=+\-@])", "'", regex=True)
+    table.to_csv(path, index=False)
+
+
+def _check_closed(path: Path) -> None:
+    """Replacing a GeoPackage under a program that is editing it would corrupt it."""
+    if path.suffix.lower() != ".gpkg":
+        return
+    busy = any(path.with_name(path.name + ending).exists() for ending in ("-wal", "-shm", "-journal"))
+    if not busy and path.exists():
+        try:
+            with closing(sqlite3.connect(path, timeout=0)) as database:
+                database.execute("BEGIN IMMEDIATE")
+        except sqlite3.DatabaseError as error:
+            busy = error.sqlite_errorcode == sqlite3.SQLITE_BUSY
+    if busy:
+        raise OutputError(f"{path} is open in another program, such as QGIS; close it there, or choose another name.")
+
+
+def _layer_names(path: Path) -> set[str]:
+    with closing(sqlite3.connect(path)) as database:
+        return {name.lower() for (name,) in database.execute("SELECT table_name FROM gpkg_contents")}
+
+
+def _write_geopackage(frame: Any, path: Path, draft: Path, record: str | None, geometry_type: str) -> None:
+    others: set[str] = set()
+    if path.exists():
+        shutil.copyfile(path, draft)
+        try:
+            others = _layer_names(draft) - {path.stem.lower()}
+        except sqlite3.DatabaseError as error:
+            if error.sqlite_errorcode not in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR):
+                raise
+        if not others:
+            draft.unlink()
+    _write(frame, draft, geometry_type, layer_metadata={RECORD_KEY: record} if record else None)
+    # pyogrio starts afresh, without a word, on a file that it cannot update.
+    if lost := others - _layer_names(draft):
+        raise OutputError(f"{path} cannot be updated without losing {', '.join(sorted(lost))}; choose another name.")
