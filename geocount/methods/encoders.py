@@ -1,0 +1,46 @@
+"""Encoders from segmentation-models-pytorch, cut at stride 16."""
+
+import logging
+from typing import Any
+
+from segmentation_models_pytorch.encoders import get_encoder
+from timm.models import EfficientNetFeatures, MobileNetV3Features
+from torch import nn
+
+from geocount.errors import InputError, reason
+
+_EXAMPLES = "tu-resnet18.a1_in1k, tu-resnet50.a1_in1k or tu-mobilenetv3_large_100.ra_in1k"
+
+
+def build_encoder(name: str, band_count: int, *, pretrained: bool) -> Any:
+    """An encoder that returns the image and its features at strides 2, 4, 8 and 16."""
+    # timm reads "hf-hub:..." and "local-dir:..." as places to load from; a model card must not do that.
+    if ":" in name or "/" in name:
+        raise InputError(f"'{name}' is not an encoder name; use one such as {_EXAMPLES}.")
+    # smp downloads for anything but None, and timm's encoders carry their variant in the name.
+    weights = (name.startswith("tu-") or "imagenet") if pretrained else None
+    # timm would warn of the classifier that is left behind, on every download.
+    logging.getLogger("timm.models._builder").setLevel(logging.ERROR)
+    try:
+        encoder = get_encoder(name, in_channels=band_count, depth=4, weights=weights)
+    except Exception as error:  # smp, timm and the hub client share no error class
+        if not pretrained:
+            raise InputError(f"There is no encoder '{name}'; use an smp name such as {_EXAMPLES}.") from error
+        build_encoder(name, band_count, pretrained=False)
+        raise InputError(
+            f"The ImageNet weights of '{name}' could not be downloaded ({reason(error)}); "
+            "check the network, or pass --init scratch."
+        ) from error
+    # timm cuts a ResNet short, but keeps and runs a MobileNet's or EfficientNet's unused last stages.
+    if isinstance(model := getattr(encoder, "model", None), EfficientNetFeatures | MobileNetV3Features):
+        model.blocks = model.blocks[: max(model.feature_info.get("stage"))]
+    return encoder
+
+
+def without_global_gates(encoder: Any) -> Any:
+    """Remove squeeze-and-excitation gates, in place. They pool over the whole input, and so tie it to its tile."""
+    for parent in list(encoder.modules()):
+        for name, child in parent.named_children():
+            if type(child).__name__ in ("SqueezeExcite", "SEModule"):
+                setattr(parent, name, nn.Identity())
+    return encoder
