@@ -1,0 +1,1 @@
+"""Running a model over rasters: engines, scheduling and resuming."""

@@ -1,0 +1,40 @@
+"""Which processors to compute on, and in which precision."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING
+
+from geocount.errors import InputError
+
+if TYPE_CHECKING:
+    import torch
+
+
+def check_device(name: str) -> None:
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", name):
+        raise InputError(f"--device cannot be '{name}'; use auto, cpu, mps, cuda or cuda:N.")
+
+
+def find_devices(name: str) -> list[torch.device]:
+    """The devices that `name` means: "cuda" is every visible card, and "auto" the best kind present."""
+    import torch
+
+    check_device(name)
+    cards = [f"cuda:{index}" for index in range(torch.cuda.device_count())] if torch.cuda.is_available() else []
+    present = [*cards, *["mps"] * torch.backends.mps.is_available(), "cpu"]
+    kind = present[0].partition(":")[0] if name == "auto" else name
+    chosen = [torch.device(device) for device in present if kind in (device, device.partition(":")[0])]
+    if not chosen:
+        raise InputError(f"--device {name} is not available to torch here; use one of {', '.join(present)}.")
+    return chosen
+
+
+def fast_dtype(device: torch.device) -> torch.dtype:
+    """Half precision where the hardware has it. Emulated bf16 is slower than fp32."""
+    import torch
+
+    if device.type == "cuda":
+        return torch.float16
+    native_bf16 = torch.cpu._is_avx512_bf16_supported() and torch.backends.mkldnn.is_available()
+    return torch.bfloat16 if device.type == "cpu" and native_bf16 else torch.float32
