@@ -1,0 +1,1 @@
+"""Matching points to labels, and the metrics that follow."""

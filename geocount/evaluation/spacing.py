@@ -1,0 +1,36 @@
+"""The distance between neighbouring trees, from which other lengths take their defaults."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from geocount.arrays import Array, Mask
+from geocount.evaluation.matching import index
+
+# The published oil palm tolerance is about a quarter of the palm spacing.
+MATCH_SHARE = 0.25
+_SAMPLES = 20_000
+
+
+def tree_spacing(point_sets: Iterable[Array]) -> float | None:
+    """The median distance from a point to the nearest other one in its set; None if no set has two."""
+    gaps = [np.empty(0)]
+    for points in point_sets:
+        if len(points) > 1:
+            near = index(points).query(points[:: 1 + len(points) // _SAMPLES], 4)[0]
+            gaps.append(np.where(near > 0, near, np.inf).min(axis=1))  # passing over exact copies
+    finite = (pooled := np.concatenate(gaps))[np.isfinite(pooled)]
+    return float(np.median(finite)) if len(finite) else None
+
+
+def default_within(spacing: float) -> float:
+    return float(f"{MATCH_SHARE * spacing:.2g}")
+
+
+def unrivalled(points: Array, rank: Array, radius: float, groups: Array | None = None) -> Mask:
+    """False for each point that has a higher-ranking one within `radius`, of another group if `groups` is given."""
+    first, second = index(points).query_pairs(radius, output_type="ndarray").T
+    rivals = slice(None) if groups is None else groups[first] != groups[second]
+    keep = np.ones(len(points), bool)
+    keep[np.where(rank[first] >= rank[second], second, first)[rivals]] = False
+    return keep

@@ -1,0 +1,1 @@
+"""From labelled scenes to a model: sampling, splits, the loop and its report."""

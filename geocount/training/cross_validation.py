@@ -1,0 +1,84 @@
+"""A model for each fold, their points merged into the whole scene, and then one model on everything."""
+
+from dataclasses import replace
+
+import numpy as np
+import shapely
+
+from geocount.arrays import Array
+from geocount.evaluation.metrics import count_bias, rates
+from geocount.evaluation.spacing import unrivalled
+from geocount.model.network import load_network
+from geocount.training import published
+from geocount.training.scene import Scene
+from geocount.training.selection import sweep
+from geocount.training.splits import Split, spatial_folds
+from geocount.training.start import TUNING_RATE, Initial
+from geocount.training.trainer import Outcome, Stage, Trainer, check_split
+
+# The last model carries on from a fold's, so it needs less than a fold does.
+_FINAL_SHARE = 0.5
+# Two folds' points this close across their seam, as a share of the spacing, are one tree.
+_SEAM_SHARE = 0.4
+
+
+def cross_validate(trainer: Trainer, scenes: list[Scene], count: int, initial: Initial) -> Outcome:
+    as_published = trainer.settings.as_published
+    folds = (published.published_folds if as_published else spatial_folds)(scenes, count)
+    for number, split in enumerate(folds, 1):
+        check_split(split, f"The labels of fold {number}")
+
+    def test(stage: Stage) -> list[Array]:
+        return trainer.find(trainer.model(stage), stage.split.test)
+
+    stages, tested = [], []
+    for number, split in enumerate(folds, 1):
+        stages.append(trainer.stage(f"fold {number}", split, initial, 1 / (count - number + 1 + _FINAL_SHARE)))
+        if not as_published:  # at once, so that the next fold knows how much time is left
+            tested.append(test(stages[-1]))
+    if as_published:
+        _choose_together(trainer, scenes[0], stages)
+        tested = [test(stage) for stage in stages]
+
+    def merged(thresholds: list[float]) -> list[Array]:
+        kept = [[rows[rows[:, 2] >= level] for rows in own] for own, level in zip(tested, thresholds, strict=True)]
+        return [
+            _merge(trainer, scene, [split.test[at] for split in folds], [own[at] for own in kept])
+            for at, scene in enumerate(scenes)
+        ]
+
+    thresholds = [stage.threshold for stage in stages]
+    found, curve = merged(thresholds), sweep(scenes, merged([0] * count), trainer.within)
+    # Nothing is left to validate the last model on, so it takes the folds' threshold.
+    last = replace(trainer, card=replace(trainer.card, threshold=float(np.median(thresholds))))
+    carried = Initial(load_network(trainer.model(stages[-1])), TUNING_RATE)
+    final = last.stage("all labels", Split(scenes, [], []), carried, 1, _FINAL_SHARE)
+    trainer.run.keep(model := trainer.model(final))
+    return Outcome.on_ground(model, [*stages, final], scenes, found, curve)
+
+
+def _merge(trainer: Trainer, scene: Scene, regions: list[Scene], found: list[Array]) -> Array:
+    """Rows of (x, y, score, fold) from each fold's region. A tree on a seam is seen from both sides, and kept once."""
+    as_published = trainer.settings.as_published
+    radius_px = (published.MERGE_SHARE if as_published else _SEAM_SHARE) * trainer.card.spacing_px
+    parts = []
+    for number, (region, points) in enumerate(zip(regions, found, strict=True)):
+        near = replace(region, ground_px=region.ground_px.buffer(radius_px / 4)).on_ground(points)
+        parts.append(np.insert(points[near | ~scene.on_ground(points)], 3, number, axis=1))
+    points = np.concatenate(parts)
+    points = points[unrivalled(points[:, :2], points[:, 2], radius_px, None if as_published else points[:, 3])]
+    return points[np.lexsort((points[:, 0], points[:, 1]))]
+
+
+def _choose_together(trainer: Trainer, scene: Scene, stages: list[Stage]) -> None:
+    """One epoch and one threshold for all folds, as published: the best F1, then the best count."""
+    regions = [stage.split.validation[0] for stage in stages]
+    ground = scene.inside(shapely.union_all([region.ground_px for region in regions]))
+    scores = {}
+    for epoch in range(min(len(stage.epochs) for stage in stages)):
+        points = _merge(trainer, ground, regions, [stage.found[epoch][0] for stage in stages])
+        counts = sweep([ground], [points], trainer.within, published.THRESHOLDS)
+        for threshold, row in zip(published.THRESHOLDS, counts, strict=True):
+            scores[epoch, float(threshold)] = (rates(row)[2], -abs(count_bias(row)), epoch)
+    for stage in stages:
+        stage.chosen, stage.threshold = max(scores, key=scores.__getitem__)
