@@ -1,0 +1,69 @@
+from typing import Any
+
+import click
+
+import geocount
+from geocount.cli.common import (
+    Result,
+    bands_option,
+    device_option,
+    overwrite_option,
+    pixel_size_option,
+    reporting,
+)
+
+
+@click.command()
+@click.argument("rasters", metavar="RASTER...", nargs=-1, required=True)
+@click.option(
+    "-o",
+    "--output",
+    metavar="OUT",
+    required=True,
+    help="A .gpkg, .shp, .geojson, .fgb, .parquet, .kml, .gpx or .csv file, or FOLDER/ for one GeoPackage per raster.",
+)
+@click.option("--model", metavar="MODEL", help="A model file or a run folder.  [default: the bundled model]")
+@click.option(
+    "--resolution",
+    default="auto",
+    metavar="auto|native|25cm",
+    help="Working pixel size.  [default: auto, the model's own]",
+)
+@click.option("--area", metavar="POLYGONS", help="Search only inside these polygons.")
+@bands_option
+@click.option("--threshold", type=float, help="Lowest score to keep, from 0 to 1.  [default: the model's]")
+@click.option("--tile", default=512, show_default=True, help="Tile size in working pixels.")
+@click.option("--stride", default=384, show_default=True, help="Step between tiles.")
+@device_option
+@click.option("--scheduler", metavar="ADDRESS", help="Run on this dask scheduler.")
+@click.option("--preview", metavar="PNG", help="Also draw the trees on a picture of the raster.")
+@pixel_size_option
+@overwrite_option
+@reporting
+def detect(**options: Any) -> Result:
+    """Find one point per tree in files, folders, zip archives or URLs."""
+    try:
+        summary = geocount.detect(**options).attrs["summary"]
+    except geocount.BatchError as error:
+        summary = error.trees.attrs["summary"]
+    return Result(summary, describe(summary), tuple(failure["error"] for failure in summary["failed"]))
+
+
+def _totals(totals: dict[str, Any]) -> str:
+    text = f"{totals['count']:,} tree{'s' * (totals['count'] != 1)}"
+    if totals["hectares"] is not None:
+        text += f" on {totals['hectares']:,.2f} ha"
+    if totals["trees_per_hectare"] is not None:
+        text += f" ({totals['trees_per_hectare']:,.1f} per ha)"
+    return text
+
+
+def describe(summary: dict[str, Any]) -> str:
+    lines = [f"{each['raster']}: {_totals(each)}" for each in summary["rasters"] if len(summary["rasters"]) > 1]
+    lines += [f"{failure['raster']}: FAILED, and not counted" for failure in summary["failed"]]
+    resolution = f" at {100 * summary['resolution_m']:.3g} cm a pixel" if summary["resolution_m"] else ""
+    lines += [
+        f"{_totals(summary)}, found{resolution} in {summary['seconds']:.1f} s",
+        f"Wrote {summary['output']}",
+    ]
+    return "\n".join(lines)

@@ -1,0 +1,54 @@
+"""The `geocount` command."""
+
+import logging
+import os
+import sys
+from typing import Any
+
+import click
+
+from geocount import __version__
+from geocount.cli.demo import demo
+from geocount.cli.detect import detect
+from geocount.cli.evaluate import evaluate
+from geocount.cli.info import info
+from geocount.cli.train import train
+
+
+class _Group(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            resumable = ctx.invoked_subcommand in ("detect", "train")
+            click.echo("\nStopped." + " The same command carries on from the finished work." * resumable, err=True)
+            sys.exit(130)
+
+
+@click.group(
+    cls=_Group,
+    commands=[demo, detect, evaluate, info, train],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+@click.version_option(__version__, prog_name="geocount")
+def geocount() -> None:
+    """Count and locate trees in georeferenced orthomosaics.
+
+    Start with `geocount demo`, then `geocount detect ortho.tif -o trees.gpkg`.
+    """
+
+
+def main() -> None:
+    # A Windows pipe has a narrow code page, and a file name must not crash the closing summary.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    # torch's threads spin while they wait, which slows training tenfold when QGIS or a browser takes a core.
+    os.environ.setdefault("GOMP_SPINCOUNT", "2000")
+    try:
+        geocount()
+    except SystemExit as ending:
+        # All files are closed by now. Unloading torch takes most of a second, and after Ctrl-C the
+        # interpreter would wait for readers whose work nobody wants.
+        logging.shutdown()
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(ending.code if isinstance(ending.code, int) else int(ending.code is not None))

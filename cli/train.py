@@ -1,0 +1,85 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+import geocount
+from geocount.cli.common import (
+    Result,
+    bands_option,
+    device_option,
+    overwrite_option,
+    pixel_size_option,
+    reporting,
+    within_option,
+)
+from geocount.cli.evaluate import describe
+
+
+@click.command()
+@click.argument("data", nargs=-1)
+@click.option(
+    "-o",
+    "--output",
+    metavar="RUN",
+    default="geocount-run",
+    show_default=True,
+    help="Folder for the model and its report.",
+)
+@click.option("--labels", metavar="FILE", help="A label file or folder.  [default: the file named like each raster]")
+@click.option(
+    "--area", metavar="POLYGONS|all", help="The fully labelled ground.  [default: worked out from the labels]"
+)
+@click.option(
+    "--val", metavar="DATA", multiple=True, help="Validation rasters.  [default: part of the labelled ground]"
+)
+@click.option("--folds", type=int, help="Cross-validate over this many regions, then train on everything.")
+@click.option("--method", default="swift", show_default=True, help="The method to train.")
+@click.option("--encoder", metavar="NAME", help="An smp encoder, with --init imagenet or scratch.")
+@click.option(
+    "--init",
+    default="bundled",
+    show_default=True,
+    metavar="bundled|imagenet|scratch|MODEL",
+    help="Weights to start from; imagenet downloads them.",
+)
+@click.option(
+    "--resolution",
+    default="auto",
+    metavar="auto|native|25cm",
+    help="Working pixel size.  [default: auto, from the label spacing]",
+)
+@bands_option
+@within_option
+@click.option("--minutes", type=float, help="Fit the whole run into this time.")
+@click.option("--steps", type=int, help="Steps for each model.  [default: suits the number of labels]")
+@click.option(
+    "--augment",
+    default=1.0,
+    show_default=True,
+    help="How far to vary size, colour and sharpness, from 0 to 4.",
+)
+@click.option("--seed", default=0, show_default=True, help="Seed of every random choice.")
+@click.option(
+    "--protocol",
+    default="spatial",
+    show_default=True,
+    metavar="spatial|published",
+    help="How to cut the folds.",
+)
+@pixel_size_option
+@device_option
+@overwrite_option
+@reporting
+def train(data: tuple[str, ...], val: tuple[str, ...], **options: Any) -> Result:
+    """Train a model on labelled rasters or folders (by default, the current folder)."""
+    metrics = geocount.train(data or ".", val=val or None, **options)
+    run = Path(metrics["model"]).parent
+    lines = (
+        describe(metrics["scores"]),
+        metrics["scored_on"],
+        "",
+        f"Trained in {metrics['seconds']:.0f} s; see {run / 'report.html'}",
+        f'Use it with: geocount detect RASTER -o trees.gpkg --model "{run}"',
+    )
+    return Result(metrics, "\n".join(lines))

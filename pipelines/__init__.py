@@ -1,0 +1,1 @@
+"""One function per job, composing the library. These are the public API."""
