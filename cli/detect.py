@@ -33,7 +33,7 @@ from geocount.cli.common import (
 @bands_option
 @click.option("--threshold", type=float, help="Lowest score to keep, from 0 to 1.  [default: the model's]")
 @click.option("--tile", default=512, show_default=True, help="Tile size in working pixels.")
-@click.option("--stride", default=384, show_default=True, help="Step between tiles.")
+@click.option("--stride", type=int, help="Step between tiles.  [default: 384, or the tile less 128]")
 @device_option
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this dask scheduler.")
 @click.option("--preview", metavar="PNG", help="Also draw the trees on a picture of the raster.")

@@ -10,7 +10,7 @@ from geocount.errors import BatchError
 from geocount.model.file import load_model
 from geocount.options import PathArg, Paths, named_files, parse_bands, parse_metres, parse_resolution, path_list
 from geocount.raster.batch import Batch
-from geocount.raster.tiling import Tiling
+from geocount.raster.tiling import OVERLAP_PX, Tiling
 from geocount.runtime.destination import open_destination
 from geocount.runtime.detector import Detector
 from geocount.vector.areas import read_area
@@ -27,7 +27,7 @@ def detect(
     bands: str | Sequence[int] | None = None,
     threshold: float | None = None,
     tile: int = 512,
-    stride: int = 384,
+    stride: int | None = None,
     device: str = "auto",
     scheduler: Any = None,
     preview: PathArg | None = None,
@@ -68,7 +68,7 @@ def detect(
         loaded,
         parse_resolution(resolution),
         loaded.card.threshold if threshold is None else float(threshold),
-        Tiling(tile, stride),
+        Tiling(tile, tile - OVERLAP_PX if stride is None else stride),
         None if area is None else read_area(area),
         device,
         draws_preview=preview is not None,

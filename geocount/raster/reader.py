@@ -89,7 +89,7 @@ class Resampled:
         if image.grid.width * image.grid.height > MAX_WORKING_PIXELS:
             raise RasterError(
                 mosaic.header.source,
-                f"is past the limit of {MAX_WORKING_PIXELS // 10**9} gigapixels at a working resolution of {resolution}; "
+                f"is past the limit of {MAX_WORKING_PIXELS // 10**9} gigapixels at {resolution} a pixel; "
                 "split it into blocks, and end -o with /.",
             )
         return image

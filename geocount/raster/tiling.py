@@ -13,6 +13,7 @@ from geocount.raster.grid import Box
 
 # The network's coarsest stride. Tiles start and end on it, so that every tiling sees the same cells.
 ALIGN_PX = 16
+OVERLAP_PX = 128
 _MAX_TILE_PX = 4096
 _CHUNK_SIDE_PX = 2304
 _MAX_CHUNK_PX = 16_000_000
@@ -41,7 +42,7 @@ class Chunk:
 @dataclass(frozen=True)
 class Tiling:
     tile_px: int = 512
-    stride_px: int = 384
+    stride_px: int = tile_px - OVERLAP_PX
 
     def __post_init__(self) -> None:
         step = 2 * ALIGN_PX

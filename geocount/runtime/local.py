@@ -55,11 +55,12 @@ class LocalRunner:
         chunk_px = max(task.chunk.box.width * task.chunk.box.height for task in tasks)
         # dask starts no more tasks than there are threads, which bounds the pixels in memory.
         pool = ThreadPoolExecutor(max(readers, min(4 * readers, _READ_AHEAD_PX // chunk_px)), "geocount-chunk")
-        stop, turn_to_read = threading.Event(), threading.Semaphore(readers)
+        # Decoding stays on a few threads, as the allocator keeps each thread's large buffers for it.
+        stop, decoders = threading.Event(), ThreadPoolExecutor(readers, "geocount-read")
         finished: SimpleQueue[tuple[int, Outcome] | BaseException] = SimpleQueue()
 
         def work(index: int) -> None:
-            finished.put((index, search(tasks[index], self._engine.result, stop, turn_to_read)))
+            finished.put((index, search(tasks[index], self._engine.result, stop, decoders)))
 
         def schedule() -> None:
             try:
@@ -78,4 +79,5 @@ class LocalRunner:
                 yield item
         finally:
             stop.set()
-            pool.shutdown(wait=False, cancel_futures=True)
+            for threads in (pool, decoders):
+                threads.shutdown(wait=False, cancel_futures=True)

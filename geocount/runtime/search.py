@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -73,13 +73,12 @@ def search(
     task: Task,
     engine: Callable[[], Engine],
     stop: threading.Event | None = None,
-    turn_to_read: AbstractContextManager[Any] = nullcontext(),  # noqa: B008 - holds no state
+    readers: Executor | None = None,
 ) -> Outcome:
     """`engine` is called only once there are pixels, so that reading goes on while it loads."""
     box, core = task.chunk.box, task.chunk.core
     try:
-        with turn_to_read:
-            patch = task.image.read(box, stop)
+        patch = readers.submit(task.image.read, box, stop).result() if readers else task.image.read(box, stop)
     except RasterError as error:
         return error
     ground = _without_specks(patch.valid)

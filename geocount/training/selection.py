@@ -14,10 +14,10 @@ from geocount.runtime.search import Found, merge, plan
 from geocount.training.scene import Scene
 
 THRESHOLDS = np.arange(8, 97, 2) / 100
-# A count that is 10% off costs about as much as 0.03 of F1. Labels are not good to the last half percent.
-_BIAS_COST, _FREE_BIAS = 0.3, 0.005
+# A count that is 10% off costs about as much as 0.07 of F1. Labels are not good to the last half percent.
+_BIAS_COST, _FREE_BIAS = 0.7, 0.005
 # Where a threshold is expected to lie. It decides only where a few labels leave a wide range open.
-USUAL_THRESHOLD, _THRESHOLD_SPREAD = 0.4, 0.1
+USUAL_THRESHOLD, _THRESHOLD_SPREAD = 0.4, 0.15
 
 
 def find_trees(model: Model, scenes: list[Scene], margin_px: float, device: str) -> list[Array]:

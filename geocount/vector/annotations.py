@@ -68,5 +68,7 @@ def read_coco(path: Path, text: str) -> LabelsByImage | None:
             PureWindowsPath(image["file_name"]).stem: _labels(path, centres[str(image["id"])], Frame.PIXEL)
             for image in document["images"]
         }
+    except InputError:
+        raise
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(f"{path} is not valid COCO or GeoJSON ({reason(error)}); export the labels again.") from error

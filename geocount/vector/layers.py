@@ -1,5 +1,6 @@
 """Reading the geometries of any vector file."""
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ from pyogrio.errors import DataLayerError, DataSourceError
 from geocount.arrays import Array
 from geocount.errors import InputError, reason
 from geocount.raster.grid import horizontal
+
+logger = logging.getLogger(__name__)
 
 VECTOR_SUFFIXES = (".gpkg", ".shp", ".geojson", ".fgb", ".parquet", ".kml", ".kmz", ".gpx", ".gml")
 
@@ -49,7 +52,9 @@ def read_layer(location: Any, kind: str) -> Layer:
                 f"{path} cannot be read as a vector layer ({reason(error).partition(';')[0]}); save it as a GeoPackage."
             ) from error
     geometries = np.asarray(frame.geometry.array)
-    geometries = geometries[~(shapely.is_missing(geometries) | shapely.is_empty(geometries))]
+    if (absent := shapely.is_missing(geometries) | shapely.is_empty(geometries)).any():
+        logger.warning("Left out %d feature(s) of %s whose geometry is missing or broken.", absent.sum(), name)
+        geometries = geometries[~absent]
     # "Undefined" is how a GeoPackage says that it has no CRS.
     known = frame.crs is not None and not frame.crs.name.startswith("Undefined")
     crs = horizontal(frame.crs.to_wkt()).to_wkt() if known else None

@@ -96,8 +96,6 @@ def _find_layout(text: str) -> _Layout | None:
 
 
 def read_table(path: Path, text: str) -> LabelsByImage:
-    if not text.strip():
-        return {None: Labels(str(path), np.empty((0, 2)), _ANY_FRAME)}
     layout = _find_layout(text)
     if layout is None:
         raise InputError(

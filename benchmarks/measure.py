@@ -1,0 +1,59 @@
+"""Timing whole processes, and the decode that they are compared with."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+GEOCOUNT = [sys.executable, "-m", "geocount"]
+
+
+class Run(NamedTuple):
+    seconds: float
+    peak_mb: float
+    stdout: str
+
+    @property
+    def result(self) -> Any:
+        return json.loads(self.stdout)
+
+
+def data_folder() -> Path:
+    if "GEOCOUNT_DATA" not in os.environ:
+        sys.exit("Set GEOCOUNT_DATA to the folder of imagery that docs/model.md describes.")
+    return Path(os.environ["GEOCOUNT_DATA"])
+
+
+def timed(*command: object, repeats: int = 1) -> Run:
+    """The median of `repeats` runs of a command. Peak memory is measured as Linux reports it."""
+    runs = []
+    for _ in range(repeats):
+        started = time.perf_counter()
+        with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True) as process:
+            stdout = process.stdout.read()
+            _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            sys.exit(f"Failed: {command}")
+        runs.append(Run(time.perf_counter() - started, usage.ru_maxrss / 1024, stdout))
+    return sorted(runs)[repeats // 2]
+
+
+def geocount(*arguments: object, repeats: int = 1) -> Run:
+    return timed(*GEOCOUNT, *arguments, "--json", "-q", "--overwrite", repeats=repeats)
+
+
+def decode(raster: Path, repeats: int = 1) -> Run:
+    return timed(sys.executable, Path(__file__).with_name("decode.py"), raster, repeats=repeats)
+
+
+def row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def header(*titles: str) -> None:
+    print()
+    row(*titles)
+    row(*["---"] * len(titles))
