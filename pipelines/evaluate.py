@@ -16,7 +16,6 @@ from geocount.options import Length, PathArg, named_files, parse_length, parse_m
 from geocount.vector.areas import read_area
 from geocount.vector.label_files import LabelFinder, label_files, labels_for, read_labels
 from geocount.vector.labels import Labels
-from geocount.vector.layers import split_layer_name
 from geocount.vector.writing import check_crs, check_output, point_frame, write_layer
 
 logger = logging.getLogger(__name__)
@@ -64,6 +63,10 @@ def evaluate(
         raise InputError(f"Only some layers in {points} have a scale; pass --pixel-size, or score them apart.")
     unit = "m" if images[0].grid.pixel_m else "px"
     metrics, verdicts = measure(comparisons, _match_distance(length, images, unit), unit)
+    if ground is None and len(images) == 1 and images[0].partly_labelled:
+        logger.warning(
+            "The labels cover only part of the points' ground, so the rest count as false alarms; pass --area."
+        )
     if target is not None:
         _write_review(images, verdicts, target)
     return {**metrics, "output": target and str(target)}
@@ -81,7 +84,7 @@ def _pairs(points: Any, labels: Any) -> list[tuple[Any, Labels | None]]:
         if not layers:
             raise InputError(f"{points} holds no point layers; give the folder that geocount detect wrote.")
     else:
-        layers = {"" if hasattr(points, "geometry") else split_layer_name(points)[0].stem: points}
+        layers = {"".join(Path(name).stem for name in named_files(points)): points}
     if labels_folder:
         finder = LabelFinder(labels_folder)
         found = {stem: finder.find(labels_folder, stem) for stem in layers}
@@ -105,6 +108,8 @@ def _pairs(points: Any, labels: Any) -> list[tuple[Any, Labels | None]]:
 
 def _match_distance(length: Length | None, images: list[Aligned], unit: str) -> float:
     if length:
+        if length.unit != unit and len({f"{image.pixel_size_m or 0:.3g}" for image in images}) > 1:
+            raise InputError(f"These layers come from rasters with different pixel sizes; give --within in {unit}.")
         return length.to(unit, images[0].pixel_size_m, images[0].comparison.name)
     if (spacing := tree_spacing(image.comparison.labels for image in images)) is None:
         raise InputError("There are too few labels to tell the tree spacing; pass --within, such as 2m.")

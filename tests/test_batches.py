@@ -191,3 +191,17 @@ def test_a_mosaic_of_more_tiles_than_can_be_open_at_once(scene, clean, tmp_path)
         assert np.allclose(xy(geocount.detect(tmp_path)), xy(clean), atol=1e-6, rtol=0)
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+
+@pytest.mark.parametrize("level", [0, 1, 254])
+def test_a_collar_does_not_hide_the_block_under_it(level, scene, clean, tmp_path):
+    for name, blank in (("a", np.s_[:, 500:]), ("b", np.s_[:, :400])):
+        pixels = scene.pixels.copy()
+        pixels[blank] = level
+        write_raster(tmp_path / f"{name}.tif", pixels)
+    assert np.allclose(xy(geocount.detect(tmp_path)), xy(clean), atol=1e-6, rtol=0)
+
+
+def test_two_pictures_of_the_same_ground_are_not_joined(ortho, scene, tmp_path):
+    with pytest.raises(geocount.GeocountError, match="show the same ground"):
+        geocount.detect([write_raster(tmp_path / "elevation.tif", 255 - scene.pixels), ortho])

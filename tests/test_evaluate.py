@@ -90,3 +90,12 @@ def test_layers_that_do_not_meet_are_refused():
         geocount.evaluate(near_origin((0, 0)), near_origin((90_000, 0)), within=2)
     with pytest.raises(geocount.GeocountError, match="pixel size"):
         geocount.evaluate(near_origin((0, 0)), near_origin((1, 0)), within="30px")
+
+
+def test_layers_that_cover_different_ground(ortho, clean, caplog):
+    plot = area(shapely.box(ORIGIN[0], ORIGIN[1] - 50, ORIGIN[0] + 50, ORIGIN[1]))
+    part = geocount.detect(ortho, area=plot)
+    assert geocount.evaluate(part, clean, within=1)["f1"] == 1
+    assert "--area" not in caplog.text
+    assert geocount.evaluate(clean, part, within=1)["f1"] < 0.5
+    assert "--area" in caplog.text

@@ -204,3 +204,9 @@ def test_an_area_names_the_labelled_ground(ortho):
     dataset = load(ortho, ground=area(shapely.box(ORIGIN[0] - 50, ORIGIN[1] - 50, ORIGIN[0] + 50, ORIGIN[1]), crs=CRS))
     assert dataset.rasters[0].ground_px.area == pytest.approx(400 * 400)
     assert dataset.dropped["outside the area"] > 50
+
+
+def test_labels_that_are_all_doubled_keep_their_spacing(ortho, scene):
+    dataset = load(ortho, layer(to_map(np.concatenate([scene.points_px, scene.points_px + 2]))))
+    assert dataset.spacing == pytest.approx(load(ortho).spacing, rel=0.05)
+    assert dataset.rasters[0].label_count == len(scene.points_px)

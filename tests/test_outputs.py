@@ -137,3 +137,21 @@ def test_qgis_draws_the_styled_points_on_the_trees(name, qgis_python, ortho, sce
     yellow = (picture == (255, 230, 0)).all(axis=2)
     assert yellow[tuple(scene.points_px.astype(int).T[::-1])].mean() > 0.8
     assert np.abs(picture.astype(int) - scene.pixels)[~yellow].mean() < 3
+
+
+@pytest.mark.parametrize(
+    "name", ["trees!v2.shp", "Done!/a;b.gpkg", "#3 (old).gpkg", "gpkg_a.gpkg", "v1.2.fgb", "UP.GPKG"]
+)
+def test_odd_names_reach_only_their_own_files(name, ortho, clean, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    path = Path(name)
+    path.parent.mkdir(exist_ok=True)
+    for _ in range(2):
+        geocount.detect(ortho, path, overwrite=True)
+    assert all(file.name.startswith(f"{path.stem}.") for file in tmp_path.rglob("*") if file.is_file())
+    assert geocount.info(path)["count"] == geocount.evaluate(path, clean, within=0.1)["hits"] == len(clean)
+
+
+def test_a_folder_output_never_replaces_labels(ortho):
+    with pytest.raises(geocount.GeocountError, match="may hold labels"):
+        geocount.detect(ortho, ortho.parent, overwrite=True)

@@ -232,3 +232,20 @@ def test_a_white_roof_is_ground_where_there_is_no_white_collar(scene, clean, tmp
     pixels[300:500, 300:500] = 255
     trees = geocount.detect(write_raster(tmp_path / "roof.tif", pixels))
     assert trees.attrs["summary"]["hectares"] == clean.attrs["summary"]["hectares"]
+
+
+@pytest.mark.parametrize(("gain", "roof"), [(1 / 2000, 0.75), (1 / 8, 90), (1 / 4, 255)])
+def test_a_dark_canopy_beside_a_bright_roof_is_brightened(gain, roof, scene, clean, tmp_path):
+    pixels = np.hstack([scene.pixels * gain, roof * np.random.default_rng(0).uniform(0.9, 1, (768, 32, 3))])
+    trees = geocount.detect(write_raster(tmp_path / "a.tif", pixels.astype("uint8" if roof == 255 else "float32")))
+    assert 0.6 < trees.attrs["record"]["rasters"][0]["value_ranges"][0][1] / (255 * gain) < 1.5
+    assert f1(xy(trees), xy(clean), within=1) >= 0.98
+
+
+def test_a_prj_beside_a_world_file_is_read_and_never_replaced(scene, tmp_path):
+    path = copied("PNG", ".png", worldfile="yes")(tmp_path / "a.png", scene.pixels)
+    path.with_name("a.png.aux.xml").unlink()
+    path.with_suffix(".prj").write_text(rasterio.CRS.from_user_input(CRS).to_wkt(version="WKT1_ESRI"))
+    assert geocount.detect(path).crs.to_epsg() == 32728
+    with pytest.raises(geocount.GeocountError, match=r"would replace a\.prj"):
+        geocount.detect(path, path.with_suffix(".shp"), overwrite=True)

@@ -34,6 +34,12 @@ class Aligned:
     grid: Grid
     pixel_size_m: float | None
 
+    @property
+    def partly_labelled(self) -> bool:
+        """Whether over a third of the points lie beyond the labels' bounds."""
+        found, labels = self.comparison.found[self.comparison.found_inside], self.comparison.labels
+        return len(found) > 20 and len(labels) > 1 and Box.around(labels).holds(found).mean() < 2 / 3
+
     def to_map(self, points: Array, crs: str | None) -> Array:
         return self.grid.to_map(points / (self.grid.pixel_m or 1), crs)
 
@@ -42,7 +48,13 @@ def align(points: Any, labels: Labels | None, area: Layer | None, pixel_size_m: 
     """`points` is a file or a table. No `labels` means no trees."""
     found = labels_for(read_labels(points), "")
     labels = labels or _NO_LABELS
-    raster = _raster_grid(points, labels)
+    record = read_record(points)
+    raster = _raster_grid(record, labels)
+    if area is None and record and record["settings"]["area"]:
+        logger.info("Scoring only the area that was searched for %s.", found.name)
+        area = Layer(
+            found.name, np.array([shapely.from_wkt(record["searched_wkt"])]), record["rasters"][0]["grid"]["crs"]
+        )
     grid = raster or _grid_around(found, labels)
     if pixel_size_m and (raster or grid.plain):
         grid = replace(grid, pixel_m=(pixel_size_m, pixel_size_m))
@@ -67,9 +79,8 @@ def align(points: Any, labels: Labels | None, area: Layer | None, pixel_size_m: 
     )
 
 
-def _raster_grid(points: Any, labels: Labels) -> Grid | None:
+def _raster_grid(record: dict[str, Any] | None, labels: Labels) -> Grid | None:
     """The raster that the points came from: by their record, or else the image beside labels that need one."""
-    record = read_record(points)
     if record and len(record["rasters"]) == 1:
         return Grid.from_json(record["rasters"][0]["grid"])
     if labels.name and labels.crs is None:

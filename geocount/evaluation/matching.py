@@ -11,6 +11,7 @@ from geocount.arrays import Array
 from geocount.errors import InputError
 
 MAX_CANDIDATE_PAIRS = 50_000_000
+MAX_LINKED_PAIRS = 500_000
 # The solver's time grows with the square of its input, so independent groups go in small batches.
 _BATCH_PAIRS = 1000
 
@@ -54,6 +55,11 @@ def assign(pairs: Pairs) -> Pairs:
         found, label = pairs.found[contested], pairs.label[contested] + pairs.found.max() + 1
         graph = coo_matrix((np.ones(len(found), bool), (found, label)), shape=(label.max() + 1,) * 2)
         group = connected_components(graph, directed=False)[1][found]
+        if np.bincount(group).max() > MAX_LINKED_PAIRS:
+            raise InputError(
+                f"The match distance links over {MAX_LINKED_PAIRS:,} possible pairs into one tangle; "
+                "pass a --within below the tree spacing."
+            )
         order = np.argsort(group, kind="stable")
         starts = np.flatnonzero(np.diff(group[order], prepend=-1))
         cuts = starts[np.flatnonzero(np.diff(starts // _BATCH_PAIRS)) + 1]

@@ -94,7 +94,7 @@ def _detection(counts: Array) -> dict[str, Any]:
 
 def measure(images: Sequence[Comparison], within: float, unit: str) -> tuple[dict[str, Any], list[Verdict]]:
     """Every metric, and each image's verdict, at `within`. Detection is also given at other distances."""
-    distances = [share * within for share in (0.25, 0.5, 1, 1.5)]
+    distances = [share * within for share in (0.25, 0.5, 0.75, 1)]
     possible = [image.candidates(max(distances)) for image in images]
     by_distance = {
         distance: [image.judge(pairs[pairs.distance < distance]) for image, pairs in zip(images, possible, strict=True)]

@@ -9,18 +9,23 @@ from geocount.evaluation.matching import index
 
 # The published oil palm tolerance is about a quarter of the palm spacing.
 MATCH_SHARE = 0.25
+# Of the distance to the fifth nearest point.
+_TWIN_SHARE = 0.1
 _SAMPLES = 20_000
 
 
 def tree_spacing(point_sets: Iterable[Array]) -> float | None:
     """The median distance from a point to the nearest other one in its set; None if no set has two."""
-    gaps = [np.empty(0)]
-    for points in point_sets:
-        if len(points) > 1:
-            near = index(points).query(points[:: 1 + len(points) // _SAMPLES], 4)[0]
-            gaps.append(np.where(near > 0, near, np.inf).min(axis=1))  # passing over exact copies
-    finite = (pooled := np.concatenate(gaps))[np.isfinite(pooled)]
-    return float(np.median(finite)) if len(finite) else None
+    rows = [
+        index(points).query(points[:: 1 + len(points) // _SAMPLES], 6)[0] for points in point_sets if len(points) > 1
+    ]
+    near = np.concatenate([np.empty((0, 6)), *rows])
+    furthest = np.where(np.isfinite(near), near, 0).max(axis=1)
+    if not furthest.any():
+        return None
+    # A tree that was clicked twice is not its own neighbour.
+    gaps = np.where(near > _TWIN_SHARE * np.median(furthest), near, np.inf).min(axis=1)
+    return float(np.median(gaps[np.isfinite(gaps)]))
 
 
 def default_within(spacing: float) -> float:

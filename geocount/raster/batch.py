@@ -7,9 +7,12 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
+import numpy as np
+import shapely
+
 from geocount.errors import InputError
 from geocount.raster.header import read_header
-from geocount.raster.mosaic import Mosaic, open_mosaic, touching_groups
+from geocount.raster.mosaic import Mosaic, corners_on, open_mosaic, touching_groups
 from geocount.raster.sources import RasterError, Source, find_sources
 
 logger = logging.getLogger(__name__)
@@ -49,16 +52,35 @@ class Batch:
         return open_mosaic([read_header(source, self._pixel_size_m)], self._wanted, self._numbers)
 
     def join(self, singles: list[Mosaic]) -> list[Mosaic]:
-        """One mosaic for each group of rasters that touch, on the grid of its finest member."""
+        """One mosaic for each group of rasters that touch."""
+        groups = touching_groups([single.grid for single in singles], 4)
+        return self.each(self._join, ([singles[index] for index in group] for group in groups))
 
-        def join_group(group: list[int]) -> Mosaic:
-            if len(group) == 1:
-                return singles[group[0]]
-            logger.info("Reading %d rasters that touch as one mosaic.", len(group))
-            group.sort(key=lambda index: float(f"{singles[index].grid.resolution_m or 0:.2g}"))
-            return open_mosaic([singles[index].header for index in group], self._wanted, self._numbers)
+    def _join(self, group: list[Mosaic]) -> Mosaic:
+        if len(group) == 1:
+            return group[0]
+        dtype = Counter(member.header.dtype for member in group).most_common(1)[0][0]
+        for odd in (member.header for member in group if member.header.dtype != dtype):
+            problem = f"holds {odd.dtype} but adjoins rasters that hold {dtype}; end -o with / to count them apart."
+            self.failures.append(RasterError(odd.source, problem))
+        group = [member for member in group if member.header.dtype == dtype]
+        _check_distinct(group)
+        logger.info("Reading %d rasters that touch as one mosaic.", len(group))
+        return open_mosaic([member.header for member in group], self._wanted, self._numbers)
 
-        return self.each(join_group, touching_groups([single.grid for single in singles], 4))
+
+def _check_distinct(group: list[Mosaic]) -> None:
+    """Refuse two different pictures of the same ground, such as two flights, of which only one could be counted."""
+    outlines = np.array([shapely.Polygon(corners_on(member.grid, group[0].grid)) for member in group])
+    for first, second in shapely.STRtree(outlines).query(outlines, "intersects").T:
+        one, other = group[first], group[second]
+        if first < second and one.sample_digest != other.sample_digest and one.imaged_share + other.imaged_share > 1.4:
+            shared = outlines[first].intersection(outlines[second]).area
+            if shared > 0.8 * max(outlines[first].area, outlines[second].area):
+                raise InputError(
+                    f"{one.header.source.name} and {other.header.source.name} show the same ground; "
+                    "name one of them, or end -o with / to count each."
+                )
 
 
 def output_stems(sources: list[Source]) -> dict[Source, str]:

@@ -4,9 +4,11 @@ import logging
 import math
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pyproj.exceptions import CRSError
 from rasterio.enums import MaskFlags, Resampling
 from rasterio.vrt import WarpedVRT
 
@@ -110,6 +112,17 @@ def _striped(dataset: Any) -> bool:
     return bool(dataset.block_shapes[0][1] >= dataset.width)
 
 
+def _crs_beside(source: Source) -> str | None:
+    """The .prj that goes with a world file, which GDAL does not read for most formats."""
+    path = Path(source.uri).with_suffix(".prj")
+    if source.remote or not path.is_file():
+        return None
+    try:
+        return horizontal(path.read_text("utf-8-sig", errors="replace").strip()).to_wkt()
+    except CRSError as error:
+        raise RasterError(source, f"has a {path.name} that holds no CRS; export it again, or delete it.") from error
+
+
 def _grid(source: Source, dataset: Any, pixel_size_m: float | None) -> Grid:
     width, height, transform = dataset.width, dataset.height, dataset.transform
     pixel_m = (pixel_size_m, pixel_size_m) if pixel_size_m else None
@@ -117,7 +130,7 @@ def _grid(source: Source, dataset: Any, pixel_size_m: float | None) -> Grid:
         return Grid(width, height, PLAIN, None, pixel_m)
     if transform.is_degenerate or not np.isfinite(tuple(transform)).all():
         raise RasterError(source, "has a geotransform with no pixel size; georeference it again.")
-    crs = horizontal(dataset.crs.to_wkt(version="WKT2_2019")).to_wkt() if dataset.crs else None
+    crs = horizontal(dataset.crs.to_wkt(version="WKT2_2019")).to_wkt() if dataset.crs else _crs_beside(source)
     centre_px = (width / 2, height / 2)
     if pixel_m is None and crs is not None:
         pixel_m = ground_size_m(transform, crs, centre_px)

@@ -38,6 +38,7 @@ class Mosaic:
     ranges: tuple[tuple[float, float], ...]
     white_collar: bool
     sample_digest: str
+    imaged_share: float
 
     @property
     def header(self) -> Header:
@@ -47,17 +48,16 @@ class Mosaic:
 def open_mosaic(
     headers: Sequence[Header], wanted: Sequence[str] | None = None, numbers: Sequence[int] | None = None
 ) -> Mosaic:
-    """Join `headers` on the first one's pixels. See `choose_bands` for the other arguments."""
-    first = headers[0]
-    blocks, samples, white_collar = [], [], False
+    """Join `headers`, all of one data type, on the pixels of the one that covers most ground.
+
+    Where they overlap, the earlier wins. See `choose_bands` for the other arguments.
+    """
+    base = max(
+        (header.grid for header in headers), key=lambda grid: grid.width * grid.height * (grid.resolution_m or 1) ** 2
+    )
+    blocks, samples, looked_at, white_collar = [], [], 0, False
     for header in headers:
-        if header.dtype != first.dtype:
-            raise RasterError(
-                header.source,
-                f"holds {header.dtype} but adjoins {first.source.name}, which holds {first.dtype}; "
-                "end -o with / to count them apart.",
-            )
-        values, white_edge = sample(header)
+        values, count, white_edge = sample(header)
         names = name_bands(header, values)
         bands = choose_bands(header, names, wanted, numbers)
         wanted, chosen = tuple(bands), tuple(bands.values())
@@ -66,22 +66,24 @@ def open_mosaic(
             alpha = None
         if alpha:
             values = values[:, values[alpha - 1] > 0]
-        blocks.append(Block(*_place(header, first.grid), chosen, alpha))
+        blocks.append(Block(*_place(header, base), chosen, alpha))
         samples.append(values[np.subtract(chosen, 1), :: len(headers)])
+        looked_at += count // len(headers)
         white_collar |= white_edge or (header.dtype, header.nodata) in (("uint8", 255), ("uint16", 65535))
 
     extent = Box.union([block.box for block in blocks])
     if max(extent.width, extent.height) > MAX_SIDE_PX:
-        raise RasterError(first.source, f"joins a mosaic over {MAX_SIDE_PX:,} pixels across; end -o with /.")
+        raise RasterError(headers[0].source, f"joins a mosaic over {MAX_SIDE_PX:,} pixels across; end -o with /.")
     shift = np.array(extent[:2] * 2)
     assert wanted is not None
     return Mosaic(
-        _subgrid(first.grid, extent),
+        _subgrid(base, extent),
         tuple(block._replace(box=Box(*map(int, block.box - shift))) for block in blocks),
         tuple(wanted),
         _ranges(wanted, np.concatenate(samples, axis=1)),
         white_collar,
         digest(extent.width, extent.height, *(values.tobytes() for values in samples)),
+        sum(values.shape[1] for values in samples) / max(looked_at, 1),
     )
 
 
@@ -90,13 +92,13 @@ def _subgrid(grid: Grid, box: Box) -> Grid:
     return replace(grid, width=box.width, height=box.height, transform=transform)
 
 
-def _corners_on(other: Grid, grid: Grid) -> Array:
+def corners_on(other: Grid, grid: Grid) -> Array:
     return grid.to_pixels(other.to_map(other.corners_px), other.crs)
 
 
 def _place(header: Header, grid: Grid) -> tuple[Header, Box]:
     """Where a file lies on `grid`. One whose pixels do not line up with the grid's is warped."""
-    corners_px = _corners_on(header.grid, grid)
+    corners_px = corners_on(header.grid, grid)
     origin = corners_px[0].round()
     if np.abs(corners_px - origin - header.grid.corners_px).max() < 0.25:
         return header, Box.around(origin + header.grid.corners_px)
@@ -106,8 +108,10 @@ def _place(header: Header, grid: Grid) -> tuple[Header, Box]:
 
 def _ranges(names: Sequence[str], samples: Array) -> tuple[tuple[float, float], ...]:
     # The colours share a scale, which keeps their balance; NIR is often several times as bright.
-    colour = value_range(samples[[name in RGB for name in names]])
-    return tuple(colour if name in RGB else value_range(band) for name, band in zip(names, samples, strict=True))
+    colour = value_range(samples[[name in RGB for name in names]], colour=True)
+    return tuple(
+        colour if name in RGB else value_range(band, colour=False) for name, band in zip(names, samples, strict=True)
+    )
 
 
 def touching_groups(grids: Sequence[Grid], margin_px: float) -> list[list[int]]:
@@ -119,7 +123,7 @@ def touching_groups(grids: Sequence[Grid], margin_px: float) -> list[list[int]]:
         if not members:
             continue
         for index in members:
-            corners_px = _corners_on(grids[index], grids[members[0]])
+            corners_px = corners_on(grids[index], grids[members[0]])
             if np.isfinite(corners_px).all():
                 footprints[index] = shapely.Polygon(corners_px).buffer(margin_px / 2, join_style="mitre")
         pairs = shapely.STRtree(footprints[members]).query(footprints[members], "intersects")

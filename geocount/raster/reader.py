@@ -17,7 +17,7 @@ from rasterio.env import get_gdal_config, set_gdal_config
 
 from geocount.arrays import FILL, Array, Mask
 from geocount.options import Length
-from geocount.raster.collar import without_collar
+from geocount.raster.collar import clear_collar, shows_more
 from geocount.raster.grid import Box, Grid
 from geocount.raster.integrity import DeflateCheck
 from geocount.raster.mosaic import Block, Mosaic
@@ -30,7 +30,7 @@ MAX_WORKING_PIXELS = 50_000_000_000
 _MAX_OPEN_FILES = 16
 _PIECE_BYTES = 8_000_000
 _PIECE_COLUMNS = 16_384
-_CACHE_BYTES_PER_READER = 40_000_000
+_CACHE_BYTES_PER_READER = 32_000_000
 
 
 class Patch(NamedTuple):
@@ -43,6 +43,15 @@ class Patch(NamedTuple):
     def blank(cls, box: Box, band_count: int) -> "Patch":
         shape = (box.height, box.width)
         return cls(np.full((*shape, band_count), FILL, np.uint8), np.zeros(shape, bool))
+
+    def crop(self, box: Box, covered: Box) -> "Patch":
+        """A view of `box` in this patch, which covers `covered`."""
+        return Patch(self.pixels[box.within(covered)], self.valid[box.within(covered)])
+
+    def fill_invalid(self) -> None:
+        invalid = ~self.valid
+        for band in range(self.pixels.shape[2]):
+            np.copyto(self.pixels[..., band], FILL, where=invalid)
 
 
 class Image(Protocol):
@@ -148,24 +157,18 @@ class Reader:
         enlarging = min(image.across, image.down) < 1
         # Interpolation reaches past a pixel, so an enlarged window is read in one piece, with a margin.
         outer = inside.grow(2 * MAX_ENLARGEMENT * enlarging).clip(image.grid.box).snap(self._step_px)
-        planes = np.zeros((self._band_count, outer.height, outer.width), np.uint8)
-        valid = np.zeros(planes.shape[1:], bool)
+        whole = Box.union([outer, box])
+        canvas = Patch.blank(whole, self._band_count)
         for piece in [outer] if enlarging else self._pieces(outer):
             if self._stop is not None and self._stop.is_set():
                 raise CancelledError
-            rows, columns = piece.within(outer)
-            self._resample(piece, planes[:, rows, columns], valid[rows, columns], enlarging)
+            self._resample(piece, canvas.crop(piece, whole), enlarging)
+        # Snapping may reach past the grid.
+        canvas.valid[image.grid.height - whole.top :] = canvas.valid[:, image.grid.width - whole.left :] = False
 
-        rows, columns = inside.within(outer)
-        planes = planes[:, rows, columns]
-        valid = without_collar(planes, valid[rows, columns], white=self._mosaic.white_collar)
-        if not valid.all():
-            np.copyto(planes, FILL, where=~valid)
-        pixels = cv2.merge(list(planes)).reshape(*valid.shape, -1)
-        if inside == box:
-            return Patch(pixels, valid)
-        patch = Patch.blank(box, self._band_count)
-        patch.pixels[inside.within(box)], patch.valid[inside.within(box)] = pixels, valid
+        clear_collar(*canvas.crop(inside, whole), white=self._mosaic.white_collar)
+        patch = canvas.crop(box, whole)
+        patch.fill_invalid()
         return patch
 
     def _pieces(self, box: Box) -> Iterator[Box]:
@@ -179,8 +182,8 @@ class Reader:
             for top in range(box.top, box.bottom, height):
                 yield Box(left, top, left + width, top + height).clip(box)
 
-    def _resample(self, piece: Box, planes: Array, valid: Mask, enlarging: bool) -> None:
-        """Fill `planes` and `valid`, which cover `piece`."""
+    def _resample(self, piece: Box, target: Patch, enlarging: bool) -> None:
+        """Fill `target`, which covers `piece`."""
         factors = (self._image.across, self._image.down) * 2
         wanted = Box(*(int(edge * factor) for edge, factor in zip(piece, factors, strict=True)))
         box = wanted.clip(self._mosaic.grid.box)
@@ -193,14 +196,13 @@ class Reader:
                 plane = cv2.copyMakeBorder(
                     plane, 0, wanted.bottom - box.bottom, 0, wanted.right - box.right, cv2.BORDER_REPLICATE
                 )
-            return cv2.resize(plane, valid.shape[::-1], interpolation=enlarge if enlarging else cv2.INTER_AREA)
+            return cv2.resize(
+                plane, (piece.width, piece.height), interpolation=enlarge if enlarging else cv2.INTER_AREA
+            )
 
-        for target, plane in zip(planes, source_planes, strict=True):
-            target[:] = resize(plane, cv2.INTER_CUBIC)
-        if source_valid is None:
-            valid[:] = True
-        else:
-            valid[:] = resize(source_valid * np.uint8(255), cv2.INTER_LINEAR) > 127
+        for band, plane in enumerate(source_planes):
+            target.pixels[..., band] = resize(plane, cv2.INTER_CUBIC)
+        target.valid[:] = source_valid is None or resize(source_valid * np.uint8(255), cv2.INTER_LINEAR) > 127
 
     def _compose(self, box: Box) -> tuple[Array, Mask | None] | None:
         """Full-resolution uint8 planes and their valid pixels (None: all), or None if nothing is valid."""
@@ -216,7 +218,7 @@ class Reader:
             rows, columns = part.within(box)
             under, take = planes[:, rows, columns], ~valid[rows, columns]
             if not take.all():  # where blocks overlap, the first wins unless it shows only its collar
-                take |= (under[:3].max(axis=0) == 0) | (under[:3].min(axis=0) == 255)
+                take |= shows_more(native[0], under)
             if native[1] is not None:
                 take &= native[1]
             np.copyto(under, native[0], where=take)
@@ -247,7 +249,7 @@ class Reader:
         # A nodata of pure black or white also hits real shadows and glints, so it is left to the collar test.
         if values.dtype.kind == "f" or 0 < (header.nodata or 0) < np.iinfo(values.dtype).max:
             valid = _both(valid, ~is_nodata(values, header.nodata))
-        if values.dtype != np.uint8:
+        if values.dtype != np.uint8 or set(self._mosaic.ranges) != {(0, 255)}:
             values = np.stack([_to_bytes(band, *span) for band, span in zip(values, self._mosaic.ranges, strict=True)])
         return values, None if valid is None or valid.all() else valid
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from geocount.errors import InputError
+from geocount.errors import InputError, OutputError
 from geocount.files import check_writable, digest, output_folder, write_bytes
 from geocount.options import PathArg
 from geocount.raster.batch import output_stems
@@ -16,6 +16,7 @@ from geocount.raster.grid import on_earth
 from geocount.raster.mosaic import Mosaic
 from geocount.raster.sources import Source
 from geocount.runtime.journal import Journal
+from geocount.vector.record import read_record
 from geocount.vector.writing import check_crs, check_output, write_layer
 
 
@@ -75,6 +76,9 @@ def open_destination(
             journal = Journal(layer)
         for path in [layer] if layer else layers.values():
             check_output(path, overwrite=overwrite or journal.has_written(path), inputs=inputs)
+        for path in layers.values():  # labels are kept under this very name, and the user did not type it
+            if path.exists() and read_record(path) is None:
+                raise OutputError(f"{path} was not written by geocount and may hold labels; choose another folder.")
         if picture is not None:
             if picture.suffix.lower() != ".png":
                 raise InputError(f"{picture} cannot be the preview; end its name with .png.")

@@ -14,7 +14,7 @@ from rasterio import features
 from geocount.arrays import Array, Mask
 from geocount.raster.grid import Box
 from geocount.raster.pictures import thumbnail
-from geocount.raster.reader import Image, Patch
+from geocount.raster.reader import Image
 from geocount.raster.sources import RasterError
 from geocount.raster.tiling import Chunk, Tiling
 from geocount.vector.areas import polygons
@@ -96,8 +96,7 @@ def search(
         points = points[shapely.intersects_xy(task.area_px, points[:, 0], points[:, 1])]
         searched_px = polygons(searched_px.intersection(task.area_px))
     step_px = task.thumbnail_step_px
-    own = Patch(patch.pixels[core.within(box)], patch.valid[core.within(box)])
-    return Found(points, searched_px, thumbnail(own, core, step_px) if step_px else None)
+    return Found(points, searched_px, thumbnail(patch.crop(core, box), core, step_px) if step_px else None)
 
 
 def merge(parts: Iterable[Found]) -> Found:

@@ -43,5 +43,5 @@ def check_complete(raster: Labelled, model: Model, device: str, ground_file: str
     ):
         raise InputError(
             f"{scene.name} seems to have many unlabelled trees among its labels, which would be learned as background; "
-            f"label every tree in one patch, or, if they are not to be counted, pass --area {ground_file}."
+            f"pass --area with a patch in which every tree is labelled (or {ground_file}, if those trees do not count)."
         )

@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +45,11 @@ class Labelled:
     def unit_per_px(self) -> tuple[float, float]:
         return self.header.grid.pixel_m or (1.0, 1.0)
 
+    @cached_property
+    def label_count(self) -> int:
+        shapely.prepare(self.ground_px)
+        return int(shapely.intersects_xy(self.ground_px, *self.points_px.T).sum())
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -67,6 +73,8 @@ def load_dataset(locations: list[str], labels: Any, area: Any, pixel_size_m: flo
     sources = list(dict.fromkeys(source for location in locations for source in _sources(location)))
     dropped: Counter[str] = Counter()
     headers = [read_header(source, pixel_size_m) for source in sources]
+    if labels is not None and _folder(labels) is None and not all(header.grid.plain for header in headers):
+        headers = [header for header in headers if not header.grid.plain]  # previews and photos in the same folder
     points_px, whole_images, own_files = _place_labels(headers, labels, dropped)
     if all(points is None for points in points_px):
         raise InputError(
@@ -89,7 +97,7 @@ def load_dataset(locations: list[str], labels: Any, area: Any, pixel_size_m: flo
     whole = isinstance(area, str) and area == "all"
     if area is not None and not whole:
         ground, rasters = "area", _within_area(present + ([] if own_files else absent), area, dropped)
-    elif whole or tiles or (whole_images and len(present) > 1):
+    elif whole or tiles or (whole_images and len(present) > 1 and all(is_tile(r.header.grid) for r in present)):
         ground, rasters = "all" if whole else "tiles", present
         if not own_files:
             rasters = present + absent
@@ -116,8 +124,9 @@ def load_dataset(locations: list[str], labels: Any, area: Any, pixel_size_m: flo
 
 def load_validation(locations: list[str], dataset: Dataset, labels: Any, pixel_size_m: float | None) -> list[Labelled]:
     """Rasters with label files of their own, taken to be as fully labelled as those of `dataset`."""
-    folder = labels if any(Path(name).is_dir() for name in named_files(labels)) else None
-    validation = load_dataset(locations, folder, "all" if dataset.ground in ("all", "tiles") else None, pixel_size_m)
+    validation = load_dataset(
+        locations, _folder(labels), "all" if dataset.ground in ("all", "tiles") else None, pixel_size_m
+    )
     dataset.dropped.update(validation.dropped)
     training = {Path(raster.header.source.uri).resolve() for raster in dataset.rasters}
     for source in (raster.header.source for raster in validation.rasters):
@@ -129,9 +138,14 @@ def load_validation(locations: list[str], dataset: Dataset, labels: Any, pixel_s
     return validation.rasters
 
 
+def _folder(labels: Any) -> Path | None:
+    return next((Path(name) for name in named_files(labels) if Path(name).is_dir()), None)
+
+
 def _place_labels(headers: list[Header], labels: Any, dropped: Counter[str]) -> tuple[list[Array | None], bool, bool]:
     """Each raster's labels, or None; whether their format labels whole images; whether each has its own."""
-    given = labels is not None and (hasattr(labels, "geometry") or not Path(labels).is_dir())
+    folder = _folder(labels)
+    given = labels is not None and folder is None
     by_image = read_labels(labels) if given else {}
     found: list[Labels | None]
     if None in by_image and len(headers) > 1:  # one layer over many rasters
@@ -145,7 +159,7 @@ def _place_labels(headers: list[Header], labels: Any, dropped: Counter[str]) -> 
             False,
         )
     if not given:
-        finder = LabelFinder(labels and Path(labels))
+        finder = LabelFinder(folder)
         found = [finder.find(Path(header.source.location).parent, header.source.stem) for header in headers]
     elif len(headers) == 1:
         found = [labels_for(by_image, headers[0].source.stem)]
@@ -178,7 +192,7 @@ def _within_area(rasters: list[Labelled], location: Any, dropped: Counter[str]) 
     area = read_area(location)
     rasters = [replace(raster, ground_px=area_on(area, raster.header.grid)) for raster in rasters]
     for raster in rasters:
-        dropped["outside the area"] += int((~shapely.intersects_xy(raster.ground_px, *raster.points_px.T)).sum())
+        dropped["outside the area"] += len(raster.points_px) - raster.label_count
     if not (rasters := [raster for raster in rasters if not raster.ground_px.is_empty]):
         raise area_misses(area, "the labelled rasters")
     return rasters

@@ -46,7 +46,7 @@ class Plan:
 
     @property
     def label_count(self) -> int:
-        return sum(len(raster.points_px) for raster in self.rasters)
+        return sum(raster.label_count for raster in self.rasters)
 
     @cached_property
     def fingerprints(self) -> list[dict[str, Any]]:
@@ -94,7 +94,7 @@ def make_plan(
     within: Length | None,
 ) -> Plan:
     """`resolution` is "auto", "native" or metres; `numbers` are the user's bands."""
-    count = sum(len(raster.points_px) for raster in dataset.rasters)
+    count = sum(raster.label_count for raster in dataset.rasters)
     if count < MIN_LABELS or dataset.spacing is None:
         raise InputError(
             f"There are {count} usable labels; give at least {MIN_LABELS}, better 100, on neighbouring trees."

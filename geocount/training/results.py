@@ -2,6 +2,7 @@
 
 import json
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +48,9 @@ def write_results(
         "stages": [stage.to_json() for stage in outcome.stages],
     }
     _write_folds(outcome, model_path.with_name("folds.gpkg"))
-    _write_detections(outcome, model_path.with_name("detections.gpkg"))
+    # Points in the margin around the scored ground were only there to be matched.
+    scored = [own[np.union1d(v.hits.found, v.false_alarms)] for own, v in zip(outcome.found, verdicts, strict=True)]
+    _write_detections(replace(outcome, found=scored), model_path.with_name("detections.gpkg"))
     write_report(outcome, metrics, comparisons, verdicts, model_path.with_name("report.html"))
     metrics["seconds"] = round(time.monotonic() - started, 1)
     write_bytes(model_path.with_name("metrics.json"), json.dumps(metrics, indent=2).encode())

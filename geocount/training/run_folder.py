@@ -13,8 +13,8 @@ from geocount.vector.writing import check_output
 
 logger = logging.getLogger(__name__)
 
-LAYERS = ("labelled.gpkg", "folds.gpkg", "detections.gpkg")
-RESULTS = ("metrics.json", "report.html")
+_LAYERS = ("folds.gpkg", "detections.gpkg")
+_RESULTS = ("metrics.json", "report.html")
 
 
 class RunFolder:
@@ -26,14 +26,19 @@ class RunFolder:
         self._state = path / ".resume"
         self.work = self._state / key
         self.kept_model = False
-        self.ground_path = path / LAYERS[0]
+        self.ground_path = path / "labelled.gpkg"
+        # Once corrected, it may be the run's own --area, and is then left alone.
         self.ground_is_input = any(Path(name).resolve() == self.ground_path.resolve() for name in inputs)
+        layers = [path / name for name in _LAYERS] + [self.ground_path] * (not self.ground_is_input)
+        existing = [file for file in (self.model_path, *(path / name for name in _RESULTS), *layers) if file.exists()]
         if self.work.is_dir():
             logger.info("Resuming the unfinished run in %s.", path)
-        elif not overwrite and any((path / name).exists() for name in (FILE_NAME, *RESULTS, *LAYERS[1:])):
-            raise OutputError(f"{path} already holds a run; pass --overwrite to replace it, or choose another folder.")
-        for name in LAYERS:  # a corrected labelled.gpkg may be the run's own --area, and is then left alone
-            check_output(path / name, overwrite=True, inputs=inputs if name != LAYERS[0] else ())
+        elif existing and not overwrite:
+            raise OutputError(
+                f"{path} already holds a run's {existing[0].name}; pass --overwrite, or choose another folder."
+            )
+        for layer in layers:
+            check_output(layer, overwrite=True, inputs=inputs)
 
     @contextmanager
     def working(self) -> Iterator[None]:
@@ -60,7 +65,7 @@ class RunFolder:
     def keep(self, model: Model) -> None:
         """Make `model` the run's own. An earlier run stays whole until this moment."""
         if not self.kept_model:
-            for name in RESULTS:
+            for name in _RESULTS:
                 (self.path / name).unlink(missing_ok=True)
         model.save(self.model_path)
         self.kept_model = True

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import shapely
 
-from geocount.arrays import FILL, Array, Mask
+from geocount.arrays import Array, Mask
 from geocount.evaluation.metrics import Comparison
 from geocount.raster.grid import Box, Grid
 from geocount.raster.reader import Image, Patch
@@ -26,11 +26,11 @@ class Masked:
         return self.image.grid
 
     def read(self, box: Box, stop: threading.Event | None = None) -> Patch:
-        pixels, valid = self.image.read(box, stop)
-        visible = burn(self.visible_px, box)
-        if not visible.all():
-            pixels[~visible] = FILL
-        return Patch(pixels, valid & visible)
+        patch = self.image.read(box, stop)
+        if not (visible := burn(self.visible_px, box)).all():
+            patch.valid[:] &= visible
+            patch.fill_invalid()
+        return patch
 
 
 @dataclass(frozen=True)

@@ -56,6 +56,8 @@ def read_voc(path: Path) -> LabelsByImage:
 
 def read_coco(path: Path, text: str) -> LabelsByImage | None:
     """None if `text` is JSON of another kind."""
+    if '"annotations"' not in text:
+        return None
     try:
         document = json.loads(text)
         if not (isinstance(document, dict) and {"images", "annotations"} <= document.keys()):
@@ -71,4 +73,4 @@ def read_coco(path: Path, text: str) -> LabelsByImage | None:
     except InputError:
         raise
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        raise InputError(f"{path} is not valid COCO or GeoJSON ({reason(error)}); export the labels again.") from error
+        raise InputError(f"{path} is not valid COCO ({reason(error)}); export the labels again.") from error

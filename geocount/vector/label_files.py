@@ -5,6 +5,8 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
+from geopandas import GeoDataFrame, GeoSeries
+
 from geocount.errors import InputError, reason
 from geocount.vector.annotations import is_yolo, read_coco, read_voc, read_yolo
 from geocount.vector.labels import Frame, Labels, LabelsByImage, tree_centres
@@ -17,7 +19,7 @@ MAX_TEXT_BYTES = 500_000_000
 
 def read_labels(location: Any) -> LabelsByImage:
     """Read a label file of any kind, or take a GeoDataFrame."""
-    path = None if hasattr(location, "geometry") else split_layer_name(location)[0]
+    path = None if isinstance(location, GeoDataFrame | GeoSeries) else split_layer_name(location)[0]
     if path is not None and path.suffix.lower() in _TEXT_SUFFIXES:
         try:
             if (labels := _read_text(path)) is not None:
@@ -35,6 +37,8 @@ def _read_text(path: Path) -> LabelsByImage | None:
     if suffix == ".xml":
         return read_voc(path)
     text = path.read_text("utf-8-sig", errors="replace")
+    if "\0" in text:
+        raise InputError(f"{path} is not UTF-8 text; save it again as UTF-8 (in Excel, as CSV UTF-8).")
     if suffix == ".json":
         return read_coco(path, text)
     return read_yolo(path, text) if suffix == ".txt" and is_yolo(text) else read_table(path, text)
@@ -102,4 +106,6 @@ def labels_for(by_image: LabelsByImage, stem: str) -> Labels:
     if stem in by_image or len(by_image) == 1:
         return by_image.get(stem) or next(iter(by_image.values()))
     name = next(iter(by_image.values())).name if by_image else "The label file"
-    raise InputError(f"{name} labels several images but none called {stem}; check the names in it.")
+    raise InputError(
+        f"{name} labels several images but none called {stem}; check the names in it, or delete its image column."
+    )

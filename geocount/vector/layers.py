@@ -1,6 +1,7 @@
 """Reading the geometries of any vector file."""
 
 import logging
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from pyogrio.errors import DataLayerError, DataSourceError
 from geocount.arrays import Array
 from geocount.errors import InputError, reason
 from geocount.raster.grid import horizontal
+from geocount.vector.names import layer_name, readable
 
 logger = logging.getLogger(__name__)
 
@@ -31,6 +33,8 @@ class Layer:
 
 def split_layer_name(location: Any) -> tuple[Path, str | None]:
     """A path, and the layer named after it in QGIS's way: "survey.gpkg|layername=trees"."""
+    if not isinstance(location, str | os.PathLike):
+        raise InputError(f"A {type(location).__name__} is not a layer; give a path or a GeoDataFrame.")
     path, _, layer = str(location).partition("|layername=")
     return Path(path).expanduser(), layer or None
 
@@ -44,7 +48,8 @@ def read_layer(location: Any, kind: str) -> Layer:
         if not path.exists():
             raise InputError(f"{path} does not exist; check the path.")
         try:
-            name, frame = str(location), _read(path, layer, kind)
+            with readable(path) as plain:
+                name, frame = str(location), _read(plain, path, layer, kind)
         except InputError:
             raise
         except (DataSourceError, DataLayerError, OSError, ValueError, shapely.errors.GEOSException) as error:
@@ -64,17 +69,19 @@ def read_layer(location: Any, kind: str) -> Layer:
     return Layer(name, geometries, crs)
 
 
-def _read(path: Path, layer: str | None, kind: str) -> Any:
+def _read(plain: Path, path: Path, layer: str | None, kind: str) -> Any:
     if path.suffix.lower() == ".parquet":
-        return geopandas.read_parquet(path)
+        return geopandas.read_parquet(plain)
     if layer is None:
-        layers = {name: shape for name, shape in pyogrio.list_layers(path) if shape}
+        layers = {name: shape for name, shape in pyogrio.list_layers(plain) if shape}
         if not layers:
             raise ValueError("it holds no geometry")
         names = list(layers)
         if len(names) > 1:
-            names = [name for name in names if pyogrio.read_info(path, name)["features"]] or names[:1]
+            names = [name for name in names if pyogrio.read_info(plain, name)["features"]] or names[:1]
             names = [name for name in names if kind in layers[name]] or names
+        if layer_name(path) in names:
+            names = [layer_name(path)]
         if path.suffix.lower() == ".gpx":
             names = ["waypoints"]
         if len(names) > 1:
@@ -82,4 +89,4 @@ def _read(path: Path, layer: str | None, kind: str) -> Any:
                 f"{path} has several layers ({', '.join(names)}); name one, as '{path}|layername={names[0]}'."
             )
         layer = names[0]
-    return pyogrio.read_dataframe(path, layer=layer, columns=[], force_2d=True)
+    return pyogrio.read_dataframe(plain, layer=layer, columns=[], force_2d=True)

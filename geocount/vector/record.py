@@ -8,6 +8,7 @@ from pyogrio.errors import DataLayerError, DataSourceError
 
 from geocount.errors import InputError
 from geocount.vector.layers import split_layer_name
+from geocount.vector.names import layer_name, readable
 from geocount.vector.writing import RECORD_KEY, record_path
 
 RECORD_VERSION = 1
@@ -20,9 +21,10 @@ def read_record(location: Any) -> dict[str, Any] | None:
     path, layer = split_layer_name(location)
     try:
         if path.suffix.lower() == ".gpkg":
-            names = [name for name, _ in pyogrio.list_layers(path)]
-            layer = layer or (path.stem if path.stem in names else names[0])
-            record = json.loads((pyogrio.read_info(path, layer)["layer_metadata"] or {})[RECORD_KEY])
+            with readable(path) as plain:
+                names = [name for name, _ in pyogrio.list_layers(plain)]
+                layer = layer or (layer_name(path) if layer_name(path) in names else names[0])
+                record = json.loads((pyogrio.read_info(plain, layer)["layer_metadata"] or {})[RECORD_KEY])
         else:
             record = json.loads(record_path(path).read_bytes())
         version = int(record["format_version"])

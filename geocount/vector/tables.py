@@ -82,7 +82,16 @@ def _find_layout(text: str) -> _Layout | None:
             for patterns, frames in _COLUMNS:
                 columns = [index for pattern in patterns if (index := _column(pattern, names)) is not None]
                 if len(columns) == len(patterns):
-                    layouts.append(_Layout(delimiter, line, len(cells), columns, frames, _column(_IMAGE_COLUMN, names)))
+                    layouts.append(
+                        _Layout(
+                            delimiter,
+                            line,
+                            len(cells),
+                            columns,
+                            frames,
+                            _column(_IMAGE_COLUMN, names) if Frame.PIXEL in frames else None,
+                        )
+                    )
             # QGIS exports the geometry first, before attributes that its edits have left stale. Beside
             # other coordinates, "row" and "col" are places in the planting.
             if layouts:

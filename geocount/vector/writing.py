@@ -3,6 +3,7 @@
 import json
 import shutil
 import sqlite3
+import tempfile
 import warnings
 from collections.abc import Iterable
 from contextlib import closing
@@ -18,6 +19,7 @@ from geocount.arrays import Array
 from geocount.errors import InputError, OutputError
 from geocount.files import check_writable, scratch_beside, unwritable
 from geocount.raster.grid import LON_LAT, on_earth, reproject
+from geocount.vector.names import layer_name, misread
 
 FORMATS: dict[str, dict[str, Any]] = {
     # GDAL's default, GeoPackage 1.4, makes QGIS releases still in use warn of partial support.
@@ -44,11 +46,12 @@ def point_frame(points: Array, crs: str | None, **columns: Any) -> Any:
 
 def check_output(path: Path, *, overwrite: bool, inputs: Iterable[str] = ()) -> None:
     if path.suffix.lower() not in FORMATS:
-        raise InputError(
-            f"{path} has no known output format; end it with {', '.join(FORMATS)}, or with / for a folder."
-        )
+        raise InputError(f"{path} has no known output format; end it with {', '.join(FORMATS)}.")
     check_writable(path, overwrite=overwrite, inputs=inputs)
     _check_closed(path)
+    if path.suffix.lower() == ".shp" and not path.exists():
+        for part in filter(Path.exists, map(path.with_suffix, (".prj", ".dbf"))):
+            raise OutputError(f"{path} would replace {part.name}, which belongs to another file; choose another name.")
 
 
 def check_crs(path: Path, crs: str | None) -> None:
@@ -76,31 +79,33 @@ def write_layer(
     `style` names a QGIS style to put beside it, unless the user has one there.
     """
     suffix = path.suffix.lower()
-    with scratch_beside(path) as folder:
-        draft = folder / f"{path.stem}{suffix}"
+    with scratch_beside(path) as folder, tempfile.TemporaryDirectory() as elsewhere:
+        draft = (Path(elsewhere) if misread(folder) else folder) / f"layer{suffix}"
         text = json.dumps(record) if record else None
         try:
             if suffix == ".gpkg":
                 _write_geopackage(frame, path, draft, text, geometry_type)
             else:
-                _write(frame, draft, geometry_type)
+                _write(frame, draft, layer_name(path), geometry_type)
         except (DataSourceError, DataLayerError, sqlite3.Error) as error:
             raise unwritable(path, error) from error
         if text and suffix != ".gpkg":
-            (folder / record_path(path).name).write_text(text, "utf-8")
+            record_path(draft).write_text(text, "utf-8")
         if style and suffix in _STYLED_FORMATS and not path.with_suffix(".qml").exists():
             shutil.copyfile(Path(__file__).with_name(f"{style}.qml"), draft.with_suffix(".qml"))
+        parts = [Path(shutil.move(part, folder / part.name)) for part in list(draft.parent.iterdir())]
 
         _check_closed(path)
         if suffix == ".shp":  # the .shp goes first and comes back last, so that old and new parts never mix
             for leftover in (path, *map(path.with_suffix, _SHAPEFILE_LEFTOVERS)):
                 leftover.unlink(missing_ok=True)
-        for part in set(folder.iterdir()) - {draft}:
-            part.replace(path.with_name(part.name))
-        draft.replace(path)
+        for part in parts:
+            if part.name != draft.name:
+                part.replace(record_path(path) if part.suffix == ".json" else path.with_suffix(part.suffix))
+        (folder / draft.name).replace(path)
 
 
-def _write(frame: Any, path: Path, geometry_type: str, **options: Any) -> None:
+def _write(frame: Any, path: Path, layer: str, geometry_type: str, **options: Any) -> None:
     suffix = path.suffix
     if suffix == ".parquet":
         frame.to_parquet(path, index=False)
@@ -114,7 +119,7 @@ def _write(frame: Any, path: Path, geometry_type: str, **options: Any) -> None:
         frame = frame.assign(name=frame["id"].astype(str))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "'crs' was not provided")
-        layer = {".gpx": "waypoints", ".kml": "trees"}.get(suffix, path.stem)
+        layer = {".gpx": "waypoints", ".kml": "trees"}.get(suffix, layer)
         pyogrio.write_dataframe(frame, path, layer=layer, geometry_type=geometry_type, **FORMATS[suffix], **options)
 
 
@@ -156,13 +161,13 @@ def _write_geopackage(frame: Any, path: Path, draft: Path, record: str | None, g
     if path.exists():
         shutil.copyfile(path, draft)
         try:
-            others = _layer_names(draft) - {path.stem.lower()}
+            others = _layer_names(draft) - {layer_name(path).lower()}
         except sqlite3.DatabaseError as error:
             if error.sqlite_errorcode not in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR):
                 raise
         if not others:
             draft.unlink()
-    _write(frame, draft, geometry_type, layer_metadata={RECORD_KEY: record} if record else None)
+    _write(frame, draft, layer_name(path), geometry_type, layer_metadata={RECORD_KEY: record} if record else None)
     # pyogrio starts afresh, without a word, on a file that it cannot update.
     if lost := others - _layer_names(draft):
         raise OutputError(f"{path} cannot be updated without losing {', '.join(sorted(lost))}; choose another name.")
