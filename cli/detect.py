@@ -3,14 +3,7 @@ from typing import Any
 import click
 
 import geocount
-from geocount.cli.common import (
-    Result,
-    bands_option,
-    device_option,
-    overwrite_option,
-    pixel_size_option,
-    reporting,
-)
+from geocount.cli.common import Result, bands_option, device_option, overwrite_option, pixel_size_option, reporting
 
 
 @click.command()
@@ -62,8 +55,5 @@ def describe(summary: dict[str, Any]) -> str:
     lines = [f"{each['raster']}: {_totals(each)}" for each in summary["rasters"] if len(summary["rasters"]) > 1]
     lines += [f"{failure['raster']}: FAILED, and not counted" for failure in summary["failed"]]
     resolution = f" at {100 * summary['resolution_m']:.3g} cm a pixel" if summary["resolution_m"] else ""
-    lines += [
-        f"{_totals(summary)}, found{resolution} in {summary['seconds']:.1f} s",
-        f"Wrote {summary['output']}",
-    ]
+    lines += [f"{_totals(summary)}, found{resolution} in {summary['seconds']:.1f} s", f"Wrote {summary['output']}"]
     return "\n".join(lines)

@@ -54,18 +54,11 @@ from geocount.cli.evaluate import describe
 @click.option("--minutes", type=float, help="Fit the whole run into this time.")
 @click.option("--steps", type=int, help="Steps for each model.  [default: suits the number of labels]")
 @click.option(
-    "--augment",
-    default=1.0,
-    show_default=True,
-    help="How far to vary size, colour and sharpness, from 0 to 4.",
+    "--augment", default=1.0, show_default=True, help="How far to vary size, colour and sharpness, from 0 to 4."
 )
 @click.option("--seed", default=0, show_default=True, help="Seed of every random choice.")
 @click.option(
-    "--protocol",
-    default="spatial",
-    show_default=True,
-    metavar="spatial|published",
-    help="How to cut the folds.",
+    "--protocol", default="spatial", show_default=True, metavar="spatial|published", help="How to cut the folds."
 )
 @pixel_size_option
 @device_option

@@ -26,9 +26,5 @@ def demo(folder: PathArg = "geocount-demo", *, overwrite: bool = False, progress
         scene = render(1400, 1000, spacing_px=_SPACING_M / _PIXEL_M, seed=0)
         save_plantation(scene, raster, _PIXEL_M)
         found = detect(raster, trees, preview=preview, overwrite=overwrite, progress=progress)
-    found.attrs["summary"] |= {
-        "planted": len(scene.points_px),
-        "raster": str(raster),
-        "preview": str(preview),
-    }
+    found.attrs["summary"] |= {"planted": len(scene.points_px), "raster": str(raster), "preview": str(preview)}
     return found

@@ -17,13 +17,7 @@ def info(path: PathArg = "bundled", *, pixel_size: str | float | None = None) ->
     if model_path(location).suffix == ".safetensors":
         model = load_model(location)
         card = {**vars(model.card), "bands": list(model.card.bands), "scenes": list(model.card.scenes)}
-        return {
-            "kind": "model",
-            "name": model.name,
-            "sha256": model.sha256,
-            "bytes": len(model.content),
-            **card,
-        }
+        return {"kind": "model", "name": model.name, "sha256": model.sha256, "bytes": len(model.content), **card}
 
     from geocount.vector.record import read_record
     from geocount.vector.writing import FORMATS

@@ -66,8 +66,7 @@ def choose_bands(
     imagery = [name for name in names if name != "alpha"]
     if len(imagery) == 1 and header.dtype not in ("uint8", "uint16") and not numbers:
         raise RasterError(
-            source,
-            f"has one band of {header.dtype}, like an elevation model (DSM); give the orthomosaic instead.",
+            source, f"has one band of {header.dtype}, like an elevation model (DSM); give the orthomosaic instead."
         )
     if numbers:
         if max(numbers) > len(names):

@@ -70,10 +70,7 @@ def plan(
 
 
 def search(
-    task: Task,
-    engine: Callable[[], Engine],
-    stop: threading.Event | None = None,
-    readers: Executor | None = None,
+    task: Task, engine: Callable[[], Engine], stop: threading.Event | None = None, readers: Executor | None = None
 ) -> Outcome:
     """`engine` is called only once there are pixels, so that reading goes on while it loads."""
     box, core = task.chunk.box, task.chunk.core

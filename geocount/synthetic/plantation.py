@@ -88,13 +88,7 @@ def _clear_track(rng: np.random.Generator, image: Array, points: Array, spacing:
     """Draw a dirt track across `image`, and return the points that stand clear of it."""
     through, along = rng.uniform(0.2, 0.8, 2) * image.shape[1::-1], _direction(rng.uniform(0, np.pi))
     start, end = ((through + sign * along * sum(image.shape)).astype(int).tolist() for sign in (-1, 1))
-    cv2.line(
-        image,
-        start,
-        end,
-        (np.array([1, 0.9, 0.78]) * rng.uniform(160, 220)).tolist(),
-        max(1, int(0.5 * spacing)),
-    )
+    cv2.line(image, start, end, (np.array([1, 0.9, 0.78]) * rng.uniform(160, 220)).tolist(), max(1, int(0.5 * spacing)))
     clear: Array = points[np.abs((points - through) @ (-along[1], along[0])) > 0.6 * spacing]
     return clear
 

@@ -112,10 +112,7 @@ def load_dataset(locations: list[str], labels: Any, area: Any, pixel_size_m: flo
             rasters = present + bare
         rasters = [replace(raster, ground_px=shapely.box(*raster.header.grid.box)) for raster in rasters]
     else:
-        ground, rasters = (
-            "inferred",
-            [_infer(raster, spacing or 1) for raster in present if len(raster.points_px)],
-        )
+        ground, rasters = ("inferred", [_infer(raster, spacing or 1) for raster in present if len(raster.points_px)])
     used = {raster.header.source for raster in rasters}
     if left_out := [source.file_name for source in sources if source not in used]:
         logger.warning("Left out %d raster(s) without labelled ground, such as %s.", len(left_out), left_out[0])

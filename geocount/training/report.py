@@ -31,11 +31,7 @@ _Review = tuple[Scene, Array, Array]
 
 
 def write_report(
-    outcome: Outcome,
-    metrics: dict[str, Any],
-    comparisons: list[Comparison],
-    verdicts: list[Verdict],
-    path: Path,
+    outcome: Outcome, metrics: dict[str, Any], comparisons: list[Comparison], verdicts: list[Verdict], path: Path
 ) -> None:
     reviews = []
     for scene, comparison, verdict in zip(outcome.scenes, comparisons, verdicts, strict=True):

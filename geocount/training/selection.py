@@ -66,11 +66,7 @@ def choose_threshold(counts: Array) -> Choice:
     threshold = round(float(np.average(THRESHOLDS, weights=np.exp(log_weights - log_weights.max()))), 3)
     at = int(np.abs(THRESHOLDS - threshold).argmin())
     return Choice(
-        threshold,
-        float(f1[at]),
-        100 * float(bias[at]),
-        float(merit[at]),
-        math.sqrt(counts[at, 1:].sum() + 1) / labels,
+        threshold, float(f1[at]), 100 * float(bias[at]), float(merit[at]), math.sqrt(counts[at, 1:].sum() + 1) / labels
     )
 
 

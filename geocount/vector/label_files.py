@@ -72,10 +72,7 @@ class LabelFinder:
         parts = beside.absolute().parts
         twins = {"images": ("labels", "annotations"), "JPEGImages": ("Annotations",)}
         swaps = [(at, twin) for at in range(len(parts))[-2:] for twin in twins.get(parts[at], ())]
-        return [
-            beside,
-            *(Path(*parts[:at], twin, *rest) for at, twin in swaps for rest in (parts[at + 1 :], ())),
-        ]
+        return [beside, *(Path(*parts[:at], twin, *rest) for at, twin in swaps for rest in (parts[at + 1 :], ()))]
 
     def find(self, beside: Path, stem: str) -> Labels | None:
         folders = self._folders(beside)

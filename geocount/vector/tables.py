@@ -25,10 +25,7 @@ _COLUMNS: tuple[tuple[tuple[str, ...], tuple[Frame, ...]], ...] = (
     (("lon|long|lng|longitude", "lat|latitude"), (Frame.LON_LAT,)),
     (("easting|east|mapx|utmx", "northing|north|mapy|utmy"), (Frame.MAP,)),
     (("xpx|pixelx|xpixel|px", "ypx|pixely|ypixel|py"), (Frame.PIXEL,)),
-    (
-        ("x|pointx|xcoord|centerx|centrex|xcenter|cx", "y|pointy|ycoord|centery|centrey|ycenter|cy"),
-        _ANY_FRAME,
-    ),
+    (("x|pointx|xcoord|centerx|centrex|xcenter|cx", "y|pointy|ycoord|centery|centrey|ycenter|cy"), _ANY_FRAME),
     (("xmin|x1", "ymin|y1", "xmax|x2", "ymax|y2"), _ANY_FRAME),
     (("wkt|geometry|geom",), _ANY_FRAME),
     (("col|column", "row"), (Frame.PIXEL,)),
