@@ -99,9 +99,9 @@ def urban() -> None:
     options = ("--init", "imagenet", "--within", "6m", "--minutes", 15)
     run = geocount("train", tiles / "train", "--val", tiles / "val", *options, "-o", model)
     geocount("detect", tiles / "test", "--model", model, "-o", f"{WORK}/urban-test/")
-    header("Scene", "Minutes", "Peak MB", *SCORES)
-    row("urban/val", f"{run.seconds / 60:.1f}", f"{run.peak_mb:,.0f}", *cells(run.result["scores"]))
-    row("urban/test", "", "", *cells(evaluate(WORK / "urban-test", tiles / "test", within="6m")))
+    header("Scene", "Minutes", *SCORES)
+    row("urban/val", f"{run.seconds / 60:.1f}", *cells(run.result["scores"]))
+    row("urban/test", "", *cells(evaluate(WORK / "urban-test", tiles / "test", within="6m")))
 
 
 if __name__ == "__main__":

@@ -75,6 +75,7 @@ def refusals() -> None:
         3_000_000,
         3,
         dtype="uint8",
+        transform=rasterio.Affine.scale(0.05, -0.05),
         sparse_ok=True,
         tiled=True,
         blockxsize=16_384,

@@ -31,13 +31,15 @@ def clear_collar(pixels: Array, valid: Mask, *, white: bool) -> None:
 def _collar(colour: Array, valid: Mask, level: int) -> Array | None:
     def near(tolerance: int) -> Array:
         low, high = (np.full(colour.shape[2], level + sign * tolerance, float) for sign in (-1, 1))
-        return cv2.inRange(colour, low, high) & valid
+        inside: Array = cv2.inRange(colour, low, high)
+        inside &= valid
+        return inside
 
     if not (pure := near(PURE_LEVELS)).any():
         return None
     # Ground that is known to be empty, or lies past the edge, helps a thin sliver to count.
     margin = len(_SQUARE)
-    empty = np.pad(pure | ~valid, margin, constant_values=1)
+    empty: Array = np.pad(pure | ~valid, margin, constant_values=1)
     collar: Array = cv2.morphologyEx(empty, cv2.MORPH_OPEN, _SQUARE)[margin:-margin, margin:-margin] & pure
     smeared = near(_SMEAR_LEVELS)
     for _ in range(_SMEAR_PX):
