@@ -78,7 +78,7 @@ def _curves(outcome: Outcome, scores: dict[str, Any]) -> str:
     loss.set(title="Training loss", xlabel="step")
     loss.legend(frameon=False)
     f1.set(title="Validation F1 (ring: chosen epoch)", xlabel="step")
-    trade_off.set(title="Precision and recall (ring: chosen threshold)", xlabel="recall", ylabel="precision")
+    trade_off.set(title="Over all thresholds (ring: chosen)", xlabel="recall", ylabel="precision")
     for axes in (loss, f1, trade_off):
         axes.grid(alpha=0.3)
     return _embed(figure, "png")
