@@ -77,6 +77,10 @@ def named_files(*arguments: object) -> list[str]:
     return [str(Path(item).expanduser()).partition("|")[0] for item in arguments if isinstance(item, str | os.PathLike)]
 
 
+def named_folder(argument: object) -> Path | None:
+    return next((Path(name) for name in named_files(argument) if Path(name).is_dir()), None)
+
+
 def path_list(paths: Paths) -> list[str]:
     items = [paths] if isinstance(paths, str | os.PathLike) else paths
     return [os.path.expanduser(item) for item in items]  # noqa: PTH111 - Path would mangle a URL

@@ -1,7 +1,6 @@
 """Score found points against labels."""
 
 import logging
-import os
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ from geocount.evaluation.layers import Aligned, align
 from geocount.evaluation.metrics import Verdict, measure
 from geocount.evaluation.review import review_rows
 from geocount.evaluation.spacing import default_within, tree_spacing
-from geocount.options import Length, PathArg, named_files, parse_length, parse_metres
+from geocount.options import Length, PathArg, named_files, named_folder, parse_length, parse_metres
 from geocount.vector.areas import read_area
 from geocount.vector.label_files import LabelFinder, label_files, labels_for, read_labels
 from geocount.vector.labels import Labels
@@ -72,13 +71,8 @@ def evaluate(
     return {**metrics, "output": target and str(target)}
 
 
-def _folder(location: Any) -> Path | None:
-    path = Path(location).expanduser() if isinstance(location, str | os.PathLike) else None
-    return path if path and path.is_dir() else None
-
-
 def _pairs(points: Any, labels: Any) -> list[tuple[Any, Labels | None]]:
-    points_folder, labels_folder = _folder(points), _folder(labels)
+    points_folder, labels_folder = named_folder(points), named_folder(labels)
     if points_folder:
         layers = {stem: files[0] for stem, files in label_files(points_folder).items()}
         if not layers:

@@ -3,6 +3,7 @@
 import logging
 import re
 import threading
+import uuid
 import warnings
 import zipfile
 import zlib
@@ -170,7 +171,7 @@ def reading(source: Source, box: Box) -> Iterator[Window]:
         )
 
 
-def local_files(source: Source) -> list[str] | None:
+def _local_files(source: Source) -> list[str] | None:
     """Every file that the raster's pixels and place come from, or None if any of them is remote."""
     if source.remote:
         return None
@@ -180,7 +181,7 @@ def local_files(source: Source) -> list[str] | None:
     with suppress(RasterError), open_dataset(source) as dataset:  # reading it will report what is wrong
         files, nested = dataset.files, dataset.files[1:] if dataset.driver == "VRT" else []
     for name in nested:
-        inner = local_files(Source(name)) if is_raster_name(name) or Source(name).remote else []
+        inner = _local_files(Source(name)) if is_raster_name(name) or Source(name).remote else []
         if inner is None:
             return None
         files += inner
@@ -191,3 +192,9 @@ def change_stamp(files: list[str]) -> list[tuple[str, int, int, int]]:
     """Differs whenever one of the files has been written to or replaced."""
     stats = [(name, Path(name).stat()) for name in files if Path(name).exists()]
     return [(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats]
+
+
+def source_stamp(source: Source) -> object:
+    """Differs whenever the raster may have changed, which for a remote one is always."""
+    files = _local_files(source)
+    return uuid.uuid4() if files is None else change_stamp(files)

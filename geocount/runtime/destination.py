@@ -14,7 +14,7 @@ from geocount.options import PathArg
 from geocount.raster.batch import output_stems
 from geocount.raster.grid import on_earth
 from geocount.raster.mosaic import Mosaic
-from geocount.raster.sources import Source
+from geocount.raster.sources import Source, is_raster_name
 from geocount.runtime.journal import Journal
 from geocount.vector.record import read_record
 from geocount.vector.writing import check_crs, check_output, write_layer
@@ -74,8 +74,10 @@ def open_destination(
             layer = None
         else:
             journal = Journal(layer)
+        # Comparing each of a folder's outputs with every image would be quadratic; the record check covers images.
+        rivals = inputs if layer else [name for name in inputs if not is_raster_name(name)]
         for path in [layer] if layer else layers.values():
-            check_output(path, overwrite=overwrite or journal.has_written(path), inputs=inputs)
+            check_output(path, overwrite=overwrite or journal.has_written(path), inputs=rivals)
         for path in layers.values():  # labels are kept under this very name, and the user did not type it
             if path.exists() and read_record(path) is None:
                 raise OutputError(f"{path} was not written by geocount and may hold labels; choose another folder.")

@@ -1,7 +1,6 @@
 """From mosaics to tasks, and from finished tasks back to each mosaic's trees."""
 
 import logging
-import uuid
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -11,7 +10,7 @@ from geocount import __version__
 from geocount.files import digest
 from geocount.progress import progress_bar
 from geocount.raster.reader import Resampled
-from geocount.raster.sources import RasterError, change_stamp, local_files
+from geocount.raster.sources import RasterError, source_stamp
 from geocount.raster.staged import stage
 from geocount.runtime.journal import Journal
 from geocount.runtime.search import Found, Outcome, Task
@@ -34,9 +33,8 @@ class Job:
     settings: Any
 
     def keys(self) -> list[str]:
-        """A name for each task's result. A remote file may have changed unseen, so its names are always new."""
-        files = [local_files(block.header.source) for block in self.image.mosaic.blocks]
-        stamps = [uuid.uuid4() if names is None else change_stamp(names) for names in files]
+        """A name for each task's result."""
+        stamps = [source_stamp(block.header.source) for block in self.image.mosaic.blocks]
         whole = digest(__version__, self.image, stamps, self.settings)
         return [
             digest(whole, task.chunk, task.threshold, task.area_px and task.area_px.wkb, task.thumbnail_step_px)

@@ -13,7 +13,7 @@ import shapely
 from geocount.arrays import Array
 from geocount.errors import InputError
 from geocount.evaluation.spacing import tree_spacing, unrivalled
-from geocount.options import named_files
+from geocount.options import named_folder
 from geocount.raster.grid import Grid
 from geocount.raster.header import Header, read_header
 from geocount.raster.mosaic import touching_groups
@@ -73,7 +73,7 @@ def load_dataset(locations: list[str], labels: Any, area: Any, pixel_size_m: flo
     sources = list(dict.fromkeys(source for location in locations for source in _sources(location)))
     dropped: Counter[str] = Counter()
     headers = [read_header(source, pixel_size_m) for source in sources]
-    if labels is not None and _folder(labels) is None and not all(header.grid.plain for header in headers):
+    if labels is not None and named_folder(labels) is None and not all(header.grid.plain for header in headers):
         headers = [header for header in headers if not header.grid.plain]  # previews and photos in the same folder
     points_px, whole_images, own_files = _place_labels(headers, labels, dropped)
     if all(points is None for points in points_px):
@@ -122,7 +122,7 @@ def load_dataset(locations: list[str], labels: Any, area: Any, pixel_size_m: flo
 def load_validation(locations: list[str], dataset: Dataset, labels: Any, pixel_size_m: float | None) -> list[Labelled]:
     """Rasters with label files of their own, taken to be as fully labelled as those of `dataset`."""
     validation = load_dataset(
-        locations, _folder(labels), "all" if dataset.ground in ("all", "tiles") else None, pixel_size_m
+        locations, named_folder(labels), "all" if dataset.ground in ("all", "tiles") else None, pixel_size_m
     )
     dataset.dropped.update(validation.dropped)
     training = {Path(raster.header.source.uri).resolve() for raster in dataset.rasters}
@@ -135,13 +135,9 @@ def load_validation(locations: list[str], dataset: Dataset, labels: Any, pixel_s
     return validation.rasters
 
 
-def _folder(labels: Any) -> Path | None:
-    return next((Path(name) for name in named_files(labels) if Path(name).is_dir()), None)
-
-
 def _place_labels(headers: list[Header], labels: Any, dropped: Counter[str]) -> tuple[list[Array | None], bool, bool]:
     """Each raster's labels, or None; whether their format labels whole images; whether each has its own."""
-    folder = _folder(labels)
+    folder = named_folder(labels)
     given = labels is not None and folder is None
     by_image = read_labels(labels) if given else {}
     found: list[Labels | None]

@@ -1,6 +1,5 @@
 """What follows from the labels: the working resolution, the match distance and the new model's card."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,7 +16,7 @@ from geocount.model.file import Model
 from geocount.options import Length
 from geocount.raster.mosaic import open_mosaic
 from geocount.raster.reader import Resampled
-from geocount.raster.sources import change_stamp, local_files
+from geocount.raster.sources import source_stamp
 from geocount.training.dataset import Dataset, Labelled
 from geocount.training.lineage import fingerprint
 from geocount.training.selection import USUAL_THRESHOLD
@@ -75,15 +74,9 @@ class Plan:
         )
 
     def key(self, *others: object) -> str:
-        """Differs whenever a file, a label or one of `others` does. A remote raster may have changed unseen."""
-
-        def stamp(raster: Labelled) -> str:
-            files = local_files(raster.header.source)
-            return digest(
-                change_stamp(files) if files else time.time(), raster.points_px.tobytes(), raster.ground_px.wkb
-            )
-
-        return digest(self.images, self.training_count, self.within, *map(stamp, self.rasters), *others)
+        """Differs whenever a file, a label or one of `others` does."""
+        stamps = (digest(source_stamp(r.header.source), r.points_px.tobytes(), r.ground_px.wkb) for r in self.rasters)
+        return digest(self.images, self.training_count, self.within, *stamps, *others)
 
 
 def make_plan(

@@ -63,7 +63,7 @@ class RunFolder:
         shutil.rmtree(self._state, ignore_errors=True)
 
     def keep(self, model: Model) -> None:
-        """Make `model` the run's own. An earlier run stays whole until this moment."""
+        """Make `model` the run's own. An earlier run's model and metrics last until this moment."""
         if not self.kept_model:
             for name in _RESULTS:
                 (self.path / name).unlink(missing_ok=True)
