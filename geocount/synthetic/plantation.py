@@ -1,124 +1,132 @@
-"""A seeded renderer of small plantations: ground, planting rows, shadows and crowns."""
+"""A seeded renderer of plantations. Crowns are solid shapes on a height map, so that they shade one another."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import cv2
 import numpy as np
 
-from geocount.arrays import Array
+from geocount.arrays import Array, Mask
+from geocount.synthetic.camera import photograph, ragged_side
+from geocount.synthetic.chance import Rng, fractal, log_uniform, noise, pick
+from geocount.synthetic.clutter import add_clutter
+from geocount.synthetic.crowns import draw_shapes, foliage_colour
+from geocount.synthetic.ground import draw_ground
+from geocount.synthetic.layouts import plan_rows, plant
+from geocount.synthetic.light import illuminate
+from geocount.synthetic.plot import Plot
+from geocount.synthetic.surface import Surface
 
-CROWNS = ("palm", "round")
-# Crowns are drawn this many times too large and then reduced, which gives them soft edges and fine detail.
-_OVERSAMPLE = 2
+# Smaller crowns are drawn twice as large and then reduced, which gives them soft edges and fine detail.
+_DETAILED_CROWN_PX = 36
+_SHAPES_PER_SPECIES = 5
+_SMALLEST_CROWN_PX = 4
 
 
 @dataclass(frozen=True)
 class Plantation:
-    """uint8 RGB pixels, and the (x, y) pixel position of every tree in them."""
+    """uint8 RGB pixels, and for each tree in them its (x, y), crown diameter and row (-1 for none)."""
 
     pixels: Array
     points_px: Array
+    crowns_px: Array
+    rows: Array
 
 
-def render(width: int, height: int, *, spacing_px: float = 33, crown: str = "palm", seed: int = 0) -> Plantation:
-    """Colours, light, layout and crown size all follow from `seed`."""
-    rng = np.random.default_rng(seed)
-    shape, spacing = (height * _OVERSAMPLE, width * _OVERSAMPLE), spacing_px * _OVERSAMPLE
-    image: Array = _ground(rng, shape, spacing)
-    points = _clear_track(rng, image, _layout(rng, shape, spacing), spacing)
-    vigour = _noise(rng, shape, 10 * spacing)[tuple(np.clip(points[:, ::-1], 0, np.subtract(shape, 1)).astype(int).T)]
-    radii = spacing * rng.uniform(0.27, 0.52) * np.exp(0.12 * vigour + rng.normal(0, 0.07, len(points)))
+@dataclass(frozen=True)
+class _Stand:
+    """The trees to draw. Those of `species` 0 are the crop, 1 its replants, and 2 strays of another kind."""
 
-    leaf = np.array([rng.uniform(0.55, 1.0), 1, rng.uniform(0.35, 0.85)]) * rng.uniform(60, 140)
-    sun = _direction(rng.uniform(0, 2 * np.pi))
-    crowns, cover = np.zeros((*shape, 3), np.uint8), np.zeros(shape, np.uint8)
-    draw = {"palm": _draw_palm, "round": _draw_round}[crown]
-    for index in rng.permutation(len(points)):
-        colour = leaf * rng.normal(1, 0.08) * rng.normal(1, 0.03, 3)
-        for outline, light in draw(rng, radii[index], sun):
-            corners = (points[index] + outline - 0.5).round().astype(np.int32)
-            cv2.fillPoly(crowns, [corners], np.clip(colour * light, 0, 255).tolist())
-            cv2.fillPoly(cover, [corners], [1])
-
-    _cast_shadows(rng, image, cover, -sun * spacing * rng.uniform(0.05, 0.4))
-    np.copyto(image, crowns * (1 + 0.14 * _noise(rng, shape, 2.5))[..., None], where=cover[..., None] > 0)
-    reduced = cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA)
-    photo: Array = cv2.GaussianBlur(reduced, (0, 0), rng.uniform(0.3, 0.7))
-    photo = photo * (1 + 0.08 * _noise(rng, (height, width), 14 * spacing_px)[..., None])
-    photo = photo + rng.standard_normal(photo.shape, np.float32) * 2 + rng.uniform(4, 20)
-    points /= _OVERSAMPLE
-    return Plantation(
-        photo.clip(3, 252).astype(np.uint8), points[((points >= 0) & (points < (width, height))).all(axis=1)]
-    )
+    points_px: Array
+    crowns_px: Array
+    rows: Array
+    species: Array
 
 
-def _direction(angle: Array | float) -> Array:
-    return np.stack([np.cos(angle), np.sin(angle)], axis=-1)
+def render(
+    width: int, height: int, *, seed: int = 0, light_seed: int | None = None, felled: Sequence[int] = (), **choices: Any
+) -> Plantation:
+    """Draw the `Plot` that `choices` describe. All else follows from `seed`.
+
+    Another `light_seed` shows the same trees on another day, less those whose indices are in `felled`.
+    """
+    plot, rng = Plot(**choices), np.random.default_rng(seed)
+    zoom = 1 if plot.spacing_px * plot.crown_share >= _DETAILED_CROWN_PX else 2
+    shape, spacing_px = (height * zoom, width * zoom), plot.spacing_px * zoom
+    crown_px = spacing_px * plot.crown_share
+    rows = plan_rows(rng, plot, shape, spacing_px)
+    points_px, row = plant(rng, plot, rows, shape, spacing_px)
+    surface = draw_ground(rng, plot, rows.row_at(shape), spacing_px, crown_px)
+    cleared = add_clutter(rng, surface, rng.poisson(plot.clutter * len(points_px) / 100), spacing_px)
+    stand = _grow(rng, plot, points_px, row, cleared, zoom)
+    outside = ragged_side(rng, (height, width), plot.spacing_px) & plot.collar
+
+    counted = ((stand.points_px >= 0) & (stand.points_px < shape[::-1])).all(axis=1)
+    counted &= ~_at(outside, stand.points_px / zoom)
+    standing = np.ones(len(counted), bool)
+    standing[np.flatnonzero(counted)[list(felled)]] = False
+    _draw_trees(rng, plot, surface, stand, standing, crown_px)
+
+    day = np.random.default_rng([seed if light_seed is None else light_seed, 1])
+    light = illuminate(day, surface, crown_px, plot.harshness)
+    pixels = photograph(day, cv2.resize(light, (width, height), interpolation=cv2.INTER_AREA), plot.harshness)
+    pixels[outside] = day.choice((0, 255))
+    counted &= standing
+    return Plantation(pixels, stand.points_px[counted] / zoom, stand.crowns_px[counted] / zoom, stand.rows[counted])
 
 
-def _noise(rng: np.random.Generator, shape: tuple[int, int], grain_px: float) -> Array:
-    coarse = rng.standard_normal([int(size / grain_px) + 2 for size in shape], np.float32)
-    return cv2.resize(coarse, shape[::-1], interpolation=cv2.INTER_CUBIC)
+def _at(field: Array, points_px: Array) -> Array:
+    x, y = np.clip(points_px, 0, np.subtract(field.shape[::-1], 1)).astype(int).T
+    values: Array = field[y, x]
+    return values
 
 
-def _ground(rng: np.random.Generator, shape: tuple[int, int], spacing: float) -> Array:
-    soil = np.array([1, rng.uniform(0.72, 0.95), rng.uniform(0.55, 0.75)]) * rng.uniform(110, 205)
-    grass = np.array([rng.uniform(0.7, 1.0), 1, rng.uniform(0.4, 0.65)]) * rng.uniform(80, 155)
-    patches = _noise(rng, shape, 5 * spacing) + 0.5 * _noise(rng, shape, spacing / 2) + 0.4 * _noise(rng, shape, 6)
-    grassy = np.clip(0.5 + 0.5 * patches + rng.uniform(-1.2, 1.2), 0, 1)[..., None]
-    texture = 1 + rng.uniform(0.03, 0.1) * (_noise(rng, shape, 3) + 0.6 * _noise(rng, shape, spacing / 5))
-    ground: Array = (soil.astype(np.float32) + grassy * (grass - soil).astype(np.float32)) * texture[..., None]
-    return ground
+def _grow(rng: Rng, plot: Plot, points_px: Array, rows: Array, cleared: Mask, zoom: int) -> _Stand:
+    """Which planting spots hold a tree, and how large it has grown."""
+    shape, count, spacing_px = cleared.shape, len(points_px), plot.spacing_px * zoom
+    vigour, luck = (_at(noise(rng, shape, spacings * spacing_px), points_px) for spacings in (7, 3))
+    # Losses come in patches as well as singly.
+    alive = rng.random(count) > (1 if plot.gaps == 1 else plot.gaps * np.clip(1 + 0.9 * luck, 0, 2))
+    growth = plot.age_spread * (0.7 * vigour + 0.8 * rng.standard_normal(count))
+    crowns_px = spacing_px * plot.crown_share * np.exp(np.minimum(growth, 0.55))
+    species = (rng.random(count) < plot.replants).astype(int)
+    crowns_px[species == 1] *= rng.uniform(0.3, 0.6, species.sum())
+    beyond = _at(ragged_side(rng, shape, 2 * spacing_px), points_px) & plot.fallow
+    alive &= ~beyond | (rng.random(count) < 0.06)
+    strays = beyond | (rng.random(count) < 0.15 * plot.harshness * (plot.layout == "irregular"))
+    species[strays], rows = 2, np.where(strays, -1, rows)
+    crowns_px[beyond] = spacing_px * rng.uniform(0.5, 1.8, beyond.sum())
+    alive &= ~_at(cleared, points_px)
+    crowns_px = np.maximum(crowns_px, _SMALLEST_CROWN_PX * zoom)
+
+    # A tree under a larger one's crown could not be seen, and so could not be labelled.
+    for large in np.flatnonzero(alive & (crowns_px > 1.15 * spacing_px * (1 - 0.5 * (plot.layout == "irregular")))):
+        if alive[large]:
+            distance_px = np.hypot(*(points_px - points_px[large]).T)
+            alive &= (crowns_px >= crowns_px[large]) | (distance_px > 0.62 * crowns_px[large] - 0.08 * crowns_px)
+    return _Stand(points_px[alive], crowns_px[alive], rows[alive], species[alive])
 
 
-def _layout(rng: np.random.Generator, shape: tuple[int, int], spacing: float) -> Array:
-    """Triangular, square or wide rows at any angle, with planting error and gaps, reaching past the edges."""
-    row_gap, stagger = ((0.866, 0.5), (1.0, 0.0), (rng.uniform(1.1, 1.5), 0.0))[rng.integers(3)]
-    reach = int(np.hypot(*shape) / spacing / 1.7) + 2
-    row, place = np.mgrid[-reach : reach + 1, -reach : reach + 1].reshape(2, -1)
-    along = _direction(rng.uniform(0, np.pi))
-    points = np.outer(place + stagger * (row % 2), along) + np.outer(row * row_gap, (-along[1], along[0]))
-    points = (points + rng.normal(0, 0.045, points.shape)) * spacing + np.divide(shape[::-1], 2)
-    near = ((points > -spacing) & (points < np.add(shape[::-1], spacing))).all(axis=1)
-    planted: Array = points[near & (rng.random(len(points)) > rng.uniform(0.02, 0.12))]
-    return planted
-
-
-def _clear_track(rng: np.random.Generator, image: Array, points: Array, spacing: float) -> Array:
-    """Draw a dirt track across `image`, and return the points that stand clear of it."""
-    through, along = rng.uniform(0.2, 0.8, 2) * image.shape[1::-1], _direction(rng.uniform(0, np.pi))
-    start, end = ((through + sign * along * sum(image.shape)).astype(int).tolist() for sign in (-1, 1))
-    cv2.line(image, start, end, (np.array([1, 0.9, 0.78]) * rng.uniform(160, 220)).tolist(), max(1, int(0.5 * spacing)))
-    clear: Array = points[np.abs((points - through) @ (-along[1], along[0])) > 0.6 * spacing]
-    return clear
-
-
-def _draw_palm(rng: np.random.Generator, radius: float, sun: Array) -> list[tuple[Array, float]]:
-    """Outlines and their brightness, lowest first: long old fronds under short young ones."""
-    blade = np.array([(0, 0), (0.3, 0.06), (0.7, 0.1), (1, 0), (0.7, -0.1), (0.3, -0.06)])
-    age = np.linspace(1, 0.45, rng.integers(22, 32))
-    headings = _direction(rng.uniform(0, 7) + 2.4 * np.arange(len(age)) + rng.normal(0, 0.1, len(age)))
-    lengths = 1.2 * radius * age * rng.uniform(0.9, 1.1, len(age))
-    lights = (1.65 - 0.9 * age) * (1 + 0.25 * headings @ sun) * rng.normal(1, 0.1, len(age))
-    return [
-        (length * blade @ np.array([(x, y), (-y, x)]), light)
-        for (x, y), length, light in zip(headings, lengths, lights, strict=True)
-    ]
-
-
-def _draw_round(rng: np.random.Generator, radius: float, sun: Array) -> list[tuple[Array, float]]:
-    """Outlines and their brightness, lowest first: clumps of leaves on a dome."""
-    rim = _direction(np.linspace(0, 2 * np.pi, 9)[:-1])
-    out = np.sort(np.sqrt(rng.random(26)))[::-1]
-    centres = 0.8 * out[:, None] * _direction(rng.uniform(0, 2 * np.pi, len(out)))
-    clumps = centres[:, None] + rim * rng.uniform(0.15, 0.36, (len(out), len(rim), 1))
-    lights = (1.1 - 0.25 * out**2 + 0.4 * centres @ sun) * rng.normal(1, 0.1, len(out))
-    return [(0.8 * radius * rim, 0.6), *zip(radius * clumps, lights, strict=True)]
-
-
-def _cast_shadows(rng: np.random.Generator, image: Array, cover: Array, throw_px: Array) -> None:
-    shade = np.zeros_like(cover)
-    for share in (0.3, 0.65, 1):
-        shade |= cv2.warpAffine(cover, np.column_stack([np.eye(2), throw_px * share]), cover.shape[::-1])
-    depth = rng.uniform(0.35, 0.8) * np.array([1, 0.95, rng.uniform(0.7, 0.95)])
-    image *= 1 - cv2.GaussianBlur(shade.astype(np.float32), (0, 0), 1.5)[..., None] * depth.astype(np.float32)
+def _draw_trees(rng: Rng, plot: Plot, surface: Surface, stand: _Stand, standing: Mask, crown_px: float) -> None:
+    stray = pick(rng, {"round": 2, "lobed": 2, "conifer": 1, "bare": 2, "palm": 0.5})
+    kinds = (plot.crown, "palm" if plot.crown == "palm" else "sapling", stray)
+    shapes = {
+        species: draw_shapes(rng, kinds[species], crown_px / 2, _SHAPES_PER_SPECIES if species == 0 else 2)
+        for species in np.unique(stand.species).tolist()
+    }
+    crop = foliage_colour(rng, plot.crown, plot.harshness)
+    paints = (crop, crop * rng.uniform(1, 1.25), foliage_colour(rng, stray, plot.harshness))
+    variety, squash, lean = log_uniform(rng, 0.02, 0.13), rng.uniform(0.02, 0.12), rng.uniform(0, 7)
+    for number, species in enumerate(stand.species.tolist()):
+        radius_px = stand.crowns_px[number] / 2
+        radii_px = radius_px * np.exp(rng.normal(0, squash) * np.array([1, -1]))
+        angle = rng.normal(lean, 0.7) if kinds[species] == "conifer" else rng.uniform(0, 7)
+        paint = paints[species] * rng.normal(1, variety) * rng.normal(1, variety / 2, 3)
+        shape, lift_px = shapes[species][rng.integers(len(shapes[species]))], rng.uniform(0, 0.3) * radius_px
+        if standing[number]:
+            surface.add_crown(number, shape, stand.points_px[number], radii_px, angle, lift_px, paint)
+    leaves = fractal(rng, surface.shape, max(2, crown_px * rng.uniform(0.04, 0.2)), 1.1) * (surface.owner >= 0)
+    surface.colour[:] *= cv2.merge([1 + rng.uniform(0.04, 0.28) * leaves] * 3)
+    surface.top_px[:] += leaves * crown_px * rng.uniform(0, 0.04)
+    np.maximum(surface.top_px, 0, out=surface.top_px)

@@ -1,0 +1,87 @@
+"""What to plant, and on which ground."""
+
+from dataclasses import dataclass
+
+from geocount.synthetic.chance import Rng, log_uniform, pick
+
+CROWNS = ("palm", "round", "lobed", "conifer", "bare", "sapling")
+LAYOUTS = ("square", "triangular", "hedgerow", "terraced", "irregular")
+GROUNDS = ("soil", "grass", "mulch", "weeds")
+
+
+@dataclass(frozen=True)
+class Plot:
+    """
+    Attributes
+    ----------
+    spacing_px
+        From one tree to the next along a row.
+    crown_share
+        The usual crown's diameter, in spacings. Crowns touch at 1.
+    row_gap
+        From one row to the next, in spacings. None leaves it to the layout.
+    jitter
+        The planting error, in spacings.
+    gaps
+        The share of trees that are missing; 1 gives a field with none.
+    age_spread
+        How much the logarithm of the crown's size varies.
+    replants
+        The share of trees that are saplings.
+    clutter
+        About how many roads, roofs, ponds, rock piles and stacks of bales there are to every 100 trees.
+    fallow
+        Whether the planting ends inside the picture, with a few stray trees beyond.
+    harshness
+        From 0, a clear day and a good camera, to 1: any sun, haze, blur, colour cast and compression.
+    collar
+        Whether a ragged black or white border takes one side.
+    """
+
+    crown: str = "palm"
+    layout: str = "triangular"
+    ground: str = "soil"
+    spacing_px: float = 33
+    crown_share: float = 0.8
+    row_gap: float | None = None
+    jitter: float = 0.045
+    gaps: float = 0.05
+    age_spread: float = 0.1
+    replants: float = 0
+    clutter: float = 0
+    fallow: bool = False
+    harshness: float = 0
+    collar: bool = False
+
+    def __post_init__(self) -> None:
+        for value, choices in ((self.crown, CROWNS), (self.layout, LAYOUTS), (self.ground, GROUNDS)):
+            if value not in choices:
+                raise ValueError(f"'{value}' is not one of {', '.join(choices)}")
+
+
+def random_plot(rng: Rng, spacing_px: float) -> Plot:
+    """Any plantation that a user might bring, or a field with no trees."""
+    crown = pick(rng, {"palm": 17, "round": 29, "lobed": 24, "conifer": 16, "bare": 5, "sapling": 9})
+    wild = 4 if crown == "conifer" else 0.3
+    hedges = 1.6 if crown in ("round", "lobed") else 0 if crown == "palm" else 0.4
+    layout = pick(rng, {"square": 1.5, "triangular": 1, "hedgerow": hedges, "terraced": 0.5, "irregular": wild})
+    low, high = {"palm": (0.35, 1.4), "sapling": (0.22, 0.6), "bare": (0.55, 1.1)}.get(crown, (0.35, 1.15))
+    if layout == "hedgerow" and crown != "sapling":
+        low, high = 0.6, 1.4
+    if layout == "irregular":
+        low = (low + high) / 2
+    mixed = layout == "irregular" or rng.random() < 0.25
+    return Plot(
+        crown,
+        layout,
+        pick(rng, {"soil": 4, "grass": 3, "mulch": 0.8 * (layout != "irregular"), "weeds": 3}),
+        spacing_px,
+        crown_share=max(rng.uniform(low, high), 5 / spacing_px),
+        jitter=log_uniform(rng, 0.02, 0.12),
+        gaps=1 if rng.random() < 0.06 else log_uniform(rng, 0.01, 0.6 if layout == "irregular" else 0.25),
+        age_spread=rng.uniform(0.15, 0.35) if mixed else rng.uniform(0.04, 0.16),
+        replants=rng.uniform(0, 0.3) if rng.random() < 0.35 else 0,
+        clutter=rng.choice([0, 0, 1, 3]),
+        fallow=rng.random() < 0.3,
+        harshness=rng.uniform(0.4, 1),
+    )
