@@ -25,8 +25,13 @@ from geocount.cli.common import Result, bands_option, device_option, overwrite_o
 @click.option("--area", metavar="POLYGONS", help="Search only inside these polygons.")
 @bands_option
 @click.option("--threshold", type=float, help="Lowest score to keep, from 0 to 1.  [default: the model's]")
-@click.option("--tile", default=512, show_default=True, help="Tile size in working pixels.")
+@click.option("--tile", type=int, help="Tile size in working pixels.  [default: 512, or a whd model's own]")
 @click.option("--stride", type=int, help="Step between tiles.  [default: 384, or the tile less 128]")
+@click.option(
+    "--merge-radius",
+    metavar="4m|40px",
+    help="Merge tiles as published: delete each point that has a better one this close.",
+)
 @device_option
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this dask scheduler.")
 @click.option("--preview", metavar="PNG", help="Also draw the trees on a picture of the raster.")

@@ -14,6 +14,11 @@ from geocount.cli.common import (
     within_option,
 )
 from geocount.cli.evaluate import describe
+from geocount.tunables import parse_changes
+
+set_option = click.option(
+    "--set", "changes", metavar="KEY=VALUE", multiple=True, help="Change a setting of the method or of its training."
+)
 
 
 @click.command()
@@ -34,14 +39,14 @@ from geocount.cli.evaluate import describe
     "--val", metavar="DATA", multiple=True, help="Validation rasters.  [default: part of the labelled ground]"
 )
 @click.option("--folds", type=int, help="Cross-validate over this many regions, then train on everything.")
-@click.option("--method", default="swift", show_default=True, help="The method to train.")
+@click.option(
+    "--method", default="swift", show_default=True, help="swift, or a published one: cedirnet, centernet or whd."
+)
 @click.option("--encoder", metavar="NAME", help="An smp encoder, with --init imagenet or scratch.")
 @click.option(
     "--init",
-    default="bundled",
-    show_default=True,
     metavar="bundled|imagenet|scratch|MODEL",
-    help="Weights to start from; imagenet downloads them.",
+    help="Weights to start from; imagenet downloads them.  [default: bundled; imagenet for cedirnet and centernet]",
 )
 @click.option(
     "--resolution",
@@ -60,13 +65,14 @@ from geocount.cli.evaluate import describe
 @click.option(
     "--protocol", default="spatial", show_default=True, metavar="spatial|published", help="How to cut the folds."
 )
+@set_option
 @pixel_size_option
 @device_option
 @overwrite_option
 @reporting
-def train(data: tuple[str, ...], val: tuple[str, ...], **options: Any) -> Result:
+def train(data: tuple[str, ...], val: tuple[str, ...], changes: tuple[str, ...], **options: Any) -> Result:
     """Train a model on labelled rasters or folders (by default, the current folder)."""
-    metrics = geocount.train(data or ".", val=val or None, **options)
+    metrics = geocount.train(data or ".", val=val or None, set=parse_changes(changes), **options)
     run = Path(metrics["model"]).parent
     lines = (
         describe(metrics["scores"]),

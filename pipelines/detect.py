@@ -8,11 +8,20 @@ import numpy as np
 
 from geocount.errors import BatchError
 from geocount.model.file import load_model
-from geocount.options import PathArg, Paths, named_files, parse_bands, parse_metres, parse_resolution, path_list
+from geocount.options import (
+    PathArg,
+    Paths,
+    named_files,
+    parse_bands,
+    parse_length,
+    parse_metres,
+    parse_resolution,
+    path_list,
+)
 from geocount.raster.batch import Batch
-from geocount.raster.tiling import OVERLAP_PX, Tiling
 from geocount.runtime.destination import open_destination
 from geocount.runtime.detector import Detector
+from geocount.runtime.search import tiling_for
 from geocount.vector.areas import read_area
 from geocount.vector.trees import totals, tree_frame, tree_record
 
@@ -26,8 +35,9 @@ def detect(
     area: Any = None,
     bands: str | Sequence[int] | None = None,
     threshold: float | None = None,
-    tile: int = 512,
+    tile: int | None = None,
     stride: int | None = None,
+    merge_radius: str | float | None = None,
     device: str = "auto",
     scheduler: Any = None,
     preview: PathArg | None = None,
@@ -44,7 +54,7 @@ def detect(
     output
         A point layer to write, or a folder (one that exists, or a string that ends in "/") for one
         GeoPackage per raster.
-    resolution, pixel_size
+    resolution, pixel_size, merge_radius
         A size such as "25cm", or a number of metres.
     area
         Polygons to search in: a file or a GeoDataFrame.
@@ -68,10 +78,11 @@ def detect(
         loaded,
         parse_resolution(resolution),
         loaded.card.threshold if threshold is None else float(threshold),
-        Tiling(tile, tile - OVERLAP_PX if stride is None else stride),
+        tiling_for(loaded.card, tile, stride),
         None if area is None else read_area(area),
         device,
         draws_preview=preview is not None,
+        merge_radius=None if merge_radius is None else parse_length(merge_radius, "--merge-radius", pixels=True),
     )
     batch = Batch(loaded.card.bands, parse_bands(bands), parse_metres(pixel_size, "--pixel-size"))
     sources = batch.sources(path_list(rasters))

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +40,7 @@ def train(
     folds: int | None = None,
     method: str = "swift",
     encoder: str | None = None,
-    init: PathArg = "bundled",
+    init: PathArg | None = None,
     resolution: str | float = "auto",
     bands: str | Sequence[int] | None = None,
     within: str | float | None = None,
@@ -49,6 +49,7 @@ def train(
     augment: float = 1.0,
     seed: int = 0,
     protocol: str = "spatial",
+    set: Mapping[str, Any] | None = None,
     pixel_size: str | float | None = None,
     device: str = "auto",
     overwrite: bool = False,
@@ -64,6 +65,8 @@ def train(
         A file or a GeoDataFrame. `labels` may also be a folder, and `area` "all".
     resolution, within, pixel_size
         A size such as "25cm", or a number of metres.
+    set
+        Settings of the method and of its training, such as ``{"rate": 1e-3}``.
 
     Returns
     -------
@@ -77,7 +80,7 @@ def train(
         if isinstance(choice, float):
             raise InputError("--protocol published works at the native resolution; leave out --resolution.")
         folds, choice = folds or 3, "native"
-    settings = Settings(method, folds, protocol, minutes, steps, float(augment), seed, device)
+    settings = Settings(method, folds, protocol, minutes, steps, float(augment), seed, device, dict(set or {}))
     if folds and val is not None:
         raise InputError("--val cannot go with folds, which set aside their own validation ground; leave one out.")
 
@@ -93,7 +96,7 @@ def train(
 
     start = choose_start(init, method, encoder, plan.fingerprints if folds else [])
     card = plan.card(settings, start.encoder, Path(start.name).name, start.model)
-    initial = start.initial(card, seed)
+    initial = start.initial(card, settings.regime, seed)
     folder = Path(output).expanduser()
     with output_folder(folder):
         run = RunFolder(folder, plan.key(card, settings), overwrite=overwrite, inputs=named_files(labels, area))

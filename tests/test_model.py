@@ -10,7 +10,7 @@ from safetensors.numpy import save
 
 import geocount
 from geocount.evaluation.matching import match
-from geocount.methods import swift
+from geocount.methods import Truth, swift
 from geocount.methods.peaks import convergence, find_peaks
 from geocount.model.file import BUNDLED, load_model, pack_model
 from geocount.model.network import load_network, with_bands
@@ -35,7 +35,7 @@ def test_the_localizer_matches_its_worked_example():
 def test_true_maps_give_back_their_points_with_no_cap(seed):
     lattice = np.mgrid[16:256:16, 16:256:16].reshape(2, -1).T
     points_px = lattice + np.random.default_rng(seed).uniform(-2, 2, lattice.shape)
-    outputs = torch.from_numpy(swift.targets(points_px, np.ones((256, 256), bool), 16)[None, :3])
+    outputs = torch.from_numpy(swift.targets(Truth(points_px, np.ones((256, 256), bool), 16))[None, :3])
     outputs[:, 2] = outputs[:, 2].logit(1e-6)
     found = swift.points(outputs, 16, 0.3).numpy()
     assert len(match(found[:, 1:3], points_px, 0.4)) == len(found) == 225
@@ -50,7 +50,7 @@ def test_a_plateau_gives_one_peak():
 def test_unlabelled_ground_teaches_nothing():
     labelled = np.zeros((64, 64), bool)
     labelled[:, :32] = True
-    targets = torch.from_numpy(swift.targets(np.array([[10.0, 10.0]]), labelled, 32)[None])
+    targets = torch.from_numpy(swift.targets(Truth(np.array([[10.0, 10.0]]), labelled, 32))[None])
     outputs = torch.zeros(1, 3, 32, 32, requires_grad=True)
     swift.loss(outputs, targets).backward()
     assert outputs.grad[0, 2, :, :16].all()

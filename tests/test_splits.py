@@ -10,6 +10,7 @@ from geocount.model.file import load_model
 from geocount.raster.grid import Grid
 from geocount.raster.reader import Patch
 from geocount.training.published import published_folds
+from geocount.training.regime import Regime
 from geocount.training.sampler import Sampler
 from geocount.training.scene import Scene, count_labels
 from geocount.training.splits import spatial_folds
@@ -37,6 +38,11 @@ def make_scene(width, height, left=0, seed=0, per_label_px=1000):
     return Scene("scene", image, points_px, shapely.box(*grid.box), (0.25, 0.25))
 
 
+def batch(scenes, card, augment, step, **regime):
+    samples = Sampler(scenes, card, Regime(**regime), augment, 0).batch(step)
+    return np.stack([sample.inputs for sample in samples]), np.stack([sample.targets for sample in samples])
+
+
 @pytest.mark.parametrize("fold", range(3))
 def test_no_training_or_validation_pixel_or_label_comes_from_the_test_region(fold):
     """Replace all that the test region holds: nothing that training or validation reads may change."""
@@ -45,7 +51,7 @@ def test_no_training_or_validation_pixel_or_label_comes_from_the_test_region(fol
     (test,), whole = split.test, scene.image.grid.box
 
     def inputs():
-        batches = [array for step in range(6) for array in Sampler(split.training, card, 2, 0).batch(step)]
+        batches = [array for step in range(6) for array in batch(split.training, card, 2, step)]
         return [*batches, *(part.image.read(whole).pixels for part in (*split.training, *split.validation))]
 
     before = inputs()
@@ -94,13 +100,14 @@ def test_published_folds_share_test_patches_and_keep_training_clear():
     assert folds[0].validation[0].ground_px.bounds[::2] == (752, 1648)
 
 
-def test_crops_keep_their_labels_on_the_right_pixels():
+@pytest.mark.parametrize("augmentation", ["varied", "jitter", "flips"])
+def test_crops_keep_their_labels_on_the_right_pixels(augmentation):
     scene = make_scene(400, 400)
     points_px = np.mgrid[40:400:64, 40:400:64].reshape(2, -1).T + 0.5
     scene.image.pixels[:] = 0
     for x, y in points_px.astype(int):
         scene.image.pixels[y - 2 : y + 3, x - 2 : x + 3] = 255
-    crops, targets = Sampler([replace(scene, points_px=points_px)], load_model().card, 0, 0).batch(0)
+    crops, targets = batch([replace(scene, points_px=points_px)], load_model().card, 0, 0, augmentation=augmentation)
     bright = (crops[..., 0] * (crops[..., 0] != 114)).reshape(-1, 64, 2, 64, 2).mean(axis=(2, 4)) * targets[:, 3]
     assert bright[targets[:, 2] > 0.95].mean() > 200
     # Around each spot, the directions to its label cancel out only if the two coincide.

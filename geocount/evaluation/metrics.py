@@ -65,6 +65,11 @@ class Comparison:
 
         return mean_distance(found, self.found_inside, labels) + mean_distance(labels, self.labels_inside, found)
 
+    def hausdorff_or(self, diagonal: float) -> float:
+        """With only points or only labels the distance is `diagonal`, and with neither it is 0."""
+        distance = self.hausdorff()
+        return diagonal * bool(self.found_inside.any() or self.labels_inside.any()) if distance is None else distance
+
 
 def rates(counts: Array) -> Array:
     """(..., 3) hits, misses and false alarms to (..., 3) precision, recall and F1.

@@ -2,27 +2,57 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from importlib import import_module
-from typing import TYPE_CHECKING, Protocol, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
 
 from geocount.errors import InputError
+from geocount.methods.options import CeDiRNetOptions, CenterNetOptions, Options, SwiftOptions, WhdOptions
+from geocount.tunables import check_keys, keys_of, tuned
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
     from geocount.arrays import Array, Mask
 
-METHODS = ("swift",)
+METHODS = {"swift": SwiftOptions(), "cedirnet": CeDiRNetOptions(), "centernet": CenterNetOptions(), "whd": WhdOptions()}
+
+
+class Truth(NamedTuple):
+    """One crop's labels. Pixels where `labelled` is false must not teach anything.
+
+    `points_px` reach a little past the crop. `boxed` marks the objects' boxes, where they are known, and `scale` is
+    a pixel's width and height in those of the picture that it was resized from.
+    """
+
+    points_px: Array
+    labelled: Mask
+    spacing_px: float
+    boxed: Mask | None = None
+    scale: tuple[float, float] = (1, 1)
+
+    @property
+    def inside_px(self) -> Array:
+        inside: Array = self.points_px[
+            ((self.points_px >= 0) & (self.points_px < self.labelled.shape[::-1])).all(axis=1)
+        ]
+        return inside
+
+    @property
+    def on_ground_px(self) -> Array:
+        columns, rows = self.inside_px.astype(int).T
+        on_ground: Array = self.inside_px[self.labelled[rows, columns]]
+        return on_ground
 
 
 class Method(Protocol):
-    """What a method's module provides. `spacing_px` is the usual distance between neighbouring trees."""
+    """What a method provides. `spacing_px` is the usual distance between neighbouring trees."""
 
     def network(self, encoder: str, band_count: int, *, pretrained: bool) -> nn.Module:
         """A network from scaled (batch, bands, height, width) images to the method's raw outputs."""
 
-    def targets(self, points_px: Array, labelled: Mask, spacing_px: float) -> Array:
-        """One crop's training target. Pixels where `labelled` is false must not teach anything."""
+    def targets(self, truth: Truth) -> Array:
+        """One crop's training target."""
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """The scalar loss of a batch."""
@@ -36,6 +66,13 @@ def check_method(name: str) -> None:
         raise InputError(f"There is no method '{name}'; choose from {', '.join(METHODS)}.")
 
 
-def get_method(name: str) -> Method:
+def method_options(name: str, changes: Mapping[str, Any]) -> Options:
     check_method(name)
-    return cast(Method, import_module(f"geocount.methods.{name}"))
+    check_keys(changes, keys_of(METHODS[name]), f"The method {name}")
+    return tuned(METHODS[name], changes)
+
+
+def get_method(name: str, changes: Mapping[str, Any] | None = None) -> Method:
+    """A method with no options is its module. One with options is its module's class `Configured`."""
+    options, module = method_options(name, changes or {}), import_module(f"geocount.methods.{name}")
+    return cast(Method, module.Configured(options) if keys_of(options) else module)

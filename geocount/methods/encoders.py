@@ -1,4 +1,4 @@
-"""Encoders from segmentation-models-pytorch, cut at stride 16."""
+"""Encoders from segmentation-models-pytorch, cut at stride 16 unless asked for more."""
 
 import logging
 from typing import Any
@@ -12,8 +12,8 @@ from geocount.errors import InputError, reason
 _EXAMPLES = "tu-resnet18.a1_in1k, tu-resnet50.a1_in1k or tu-mobilenetv3_large_100.ra_in1k"
 
 
-def build_encoder(name: str, band_count: int, *, pretrained: bool) -> Any:
-    """An encoder that returns the image and its features at strides 2, 4, 8 and 16."""
+def build_encoder(name: str, band_count: int, *, pretrained: bool, depth: int = 4) -> Any:
+    """An encoder that returns the image and its features at strides 2, 4 and so on, `depth` of them."""
     # timm reads "hf-hub:..." and "local-dir:..." as places to load from; a model card must not do that.
     if ":" in name or "/" in name:
         raise InputError(f"'{name}' is not an encoder name; use one such as {_EXAMPLES}.")
@@ -22,14 +22,14 @@ def build_encoder(name: str, band_count: int, *, pretrained: bool) -> Any:
     # timm would warn of the classifier that is left behind, on every download.
     logging.getLogger("timm.models._builder").setLevel(logging.ERROR)
     try:
-        encoder = get_encoder(name, in_channels=band_count, depth=4, weights=weights)
+        encoder = get_encoder(name, in_channels=band_count, depth=depth, weights=weights)
     except Exception as error:  # smp, timm and the hub client share no error class
         if not pretrained:
             raise InputError(f"There is no encoder '{name}'; use an smp name such as {_EXAMPLES}.") from error
-        build_encoder(name, band_count, pretrained=False)
+        build_encoder(name, band_count, pretrained=False, depth=depth)
         raise InputError(
             f"The ImageNet weights of '{name}' could not be downloaded ({reason(error)}); "
-            "check the network, or pass --init scratch."
+            f"check the network, try another --encoder ({_EXAMPLES}), or pass --init scratch."
         ) from error
     # timm cuts a ResNet short, but keeps and runs a MobileNet's or EfficientNet's unused last stages.
     if isinstance(model := getattr(encoder, "model", None), EfficientNetFeatures | MobileNetV3Features):

@@ -37,13 +37,14 @@ def smooth(maps: Tensor) -> Tensor:
     return (maps[..., :-2] + 2 * maps[..., 1:-1] + maps[..., 2:]) / 16
 
 
-def find_peaks(scores: Tensor, radius: float, threshold: float) -> Tensor:
-    """Rows of (image, x, y, score) for each cell that is the highest within `radius` cells.
+def window_maxima(
+    scores: Tensor, eligible: Tensor, reach: int, radius: float = math.inf
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The image, row and column of each eligible cell that is the highest of those around it.
 
-    Of tied cells the first is kept. Positions are refined by a parabola along each axis.
+    Those are the cells within `reach` on each axis, and within `radius`. Of tied cells the first is kept.
     """
-    reach = max(1, int(radius))
-    image, y, x = torch.nonzero(scores >= threshold, as_tuple=True)
+    image, y, x = torch.nonzero(eligible, as_tuple=True)
     padded = F.pad(scores, (reach,) * 4, value=-1.0)
     # The eight neighbours rule out nearly every candidate, which keeps the wide comparison small.
     for limit in (1.5, max(radius, 1.5)):
@@ -54,7 +55,15 @@ def find_peaks(scores: Tensor, radius: float, threshold: float) -> Tensor:
         score, half = scores[image, y, x][:, None], len(disc) // 2
         keep = (score > around[:, :half]).all(1) & (score >= around[:, half:]).all(1)
         image, y, x = image[keep], y[keep], x[keep]
+    return image, y, x
 
+
+def find_peaks(scores: Tensor, radius: float, threshold: float) -> Tensor:
+    """Rows of (image, x, y, score) for each cell that is the highest within `radius` cells.
+
+    Positions are refined by a parabola along each axis.
+    """
+    image, y, x = window_maxima(scores, scores >= threshold, max(1, int(radius)), radius)
     padded, score = _padded(scores), scores[image, y, x]
 
     def vertex(before: Tensor, after: Tensor) -> Tensor:

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from geocount.arrays import Array, Mask
+from geocount.arrays import Array
+from geocount.methods import Truth
 from geocount.methods.encoders import build_encoder, without_global_gates
 from geocount.methods.peaks import convergence, find_peaks, smooth, weighted_sums
 
@@ -54,9 +55,9 @@ def network(encoder: str, band_count: int, *, pretrained: bool) -> nn.Module:
     return Swift(encoder, band_count, pretrained)
 
 
-def targets(points_px: Array, labelled: Mask, spacing_px: float) -> Array:
+def targets(truth: Truth) -> Array:
     """Planes of direction x, direction y, heat, labelled ground, and labelled ground near a tree."""
-    labelled = labelled[::_STRIDE_PX, ::_STRIDE_PX]
+    points_px, labelled, spacing_px = truth.points_px, truth.labelled[::_STRIDE_PX, ::_STRIDE_PX], truth.spacing_px
     planes = np.zeros((5, *labelled.shape), np.float32)
     planes[3] = labelled
     if len(points_px):

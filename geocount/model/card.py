@@ -4,7 +4,11 @@ import json
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+import numpy as np
+
 from geocount.arrays import FILL
+from geocount.methods import method_options
+from geocount.methods.options import Options
 
 FORMAT_VERSION = 1
 
@@ -15,7 +19,8 @@ class Card:
     Attributes
     ----------
     bands
-        Names of the input bands, in order. Each is 0-255, and is scaled to (value - mean) / std.
+        Names of the input bands, in order. Each is 0-255, and is scaled to (value - mean) / std, which
+        `scaling` holds for all bands or for each.
     resolution_m
         Ground size of a working pixel; None if the training images had no scale.
     plain_reduction
@@ -24,6 +29,8 @@ class Card:
         Usual distance between neighbouring trees, in working pixels.
     scenes
         Fingerprints of every scene that shaped these weights, those of earlier models included.
+    options
+        The method's own settings.
     """
 
     method: str
@@ -33,9 +40,10 @@ class Card:
     plain_reduction: float
     spacing_px: float
     threshold: float
-    scaling: dict[str, float] = field(default_factory=lambda: {"mean": FILL, "std": 58})
+    scaling: dict[str, Any] = field(default_factory=lambda: {"mean": FILL, "std": 58})
     scenes: tuple[dict[str, Any], ...] = ()
     provenance: dict[str, Any] = field(default_factory=dict)
+    options: dict[str, Any] = field(default_factory=dict)
     format_version: int = FORMAT_VERSION
 
     def __post_init__(self) -> None:
@@ -48,14 +56,21 @@ class Card:
             and 0 < self.plain_reduction < 1000
             and 1 <= self.spacing_px <= 1024
             and 0 < self.threshold <= 1
-            and abs(self.scaling["mean"]) < 1e6
-            and self.scaling["std"] > 0
+            and all(np.shape(self.scaling[name]) in ((), (len(self.bands),)) for name in ("mean", "std"))
+            and np.abs(self.scaling["mean"]).max() < 1e6
+            and np.min(self.scaling["std"]) > 0
+            and isinstance(self.options, dict)
         )
         if not sound:
             raise ValueError("its card holds a value out of range")
 
+    @property
+    def method_options(self) -> Options:
+        return method_options(self.method, self.options)
+
     def to_json(self) -> str:
-        return json.dumps(asdict(self), sort_keys=True)
+        fields = {name: value for name, value in asdict(self).items() if name != "options" or value}
+        return json.dumps(fields, sort_keys=True)
 
     @classmethod
     def from_fields(cls, fields: dict[str, Any]) -> "Card":

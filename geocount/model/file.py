@@ -13,7 +13,7 @@ from safetensors.numpy import load, save
 from geocount.arrays import Array
 from geocount.errors import InputError, reason
 from geocount.files import write_bytes
-from geocount.methods import check_method
+from geocount.methods import method_options
 from geocount.model.card import FORMAT_VERSION, Card
 from geocount.options import PathArg
 
@@ -91,5 +91,5 @@ def load_model(location: PathArg | None = None) -> Model:
         raise InputError(
             f"{path} is damaged or is not a geocount model ({reason(error)}); copy it again, or train a new one."
         ) from error
-    check_method(model.card.method)
+    method_options(model.card.method, model.card.options)
     return model

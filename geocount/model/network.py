@@ -16,7 +16,7 @@ def load_network(model: Model) -> nn.Module:
     card = model.card
     # Built without storage: no time goes on random weights, and a false card cannot claim memory.
     with torch.device("meta"):
-        network = get_method(card.method).network(card.encoder, len(card.bands), pretrained=False)
+        network = get_method(card.method, card.options).network(card.encoder, len(card.bands), pretrained=False)
     state = {name: torch.tensor(values) for name, values in model.weights().items()}
     try:
         network.load_state_dict(state, assign=True)
@@ -35,7 +35,7 @@ def with_bands(network: nn.Module, known: Sequence[str], card: Card) -> nn.Modul
     Shared bands keep their filters and new ones start silent. If none is shared, the bands split the
     network's response to brightness.
     """
-    adapted = get_method(card.method).network(card.encoder, len(card.bands), pretrained=False)
+    adapted = get_method(card.method, card.options).network(card.encoder, len(card.bands), pretrained=False)
     first = next(name for name, module in network.named_modules() if isinstance(module, nn.Conv2d))
     state = network.state_dict()
     filters = state[f"{first}.weight"]
@@ -49,7 +49,11 @@ def with_bands(network: nn.Module, known: Sequence[str], card: Card) -> nn.Modul
 def forward(network: nn.Module, pixels: Tensor, card: Card, dtype: torch.dtype) -> Tensor:
     """Outputs in fp32 for uint8 (batch, height, width, bands) pixels, computed in `dtype` where that is safe."""
     # Bands come last in memory already, so this is channels-last with no copy.
-    images = ((pixels.float() - card.scaling["mean"]) / card.scaling["std"]).permute(0, 3, 1, 2)
-    with torch.autocast(pixels.device.type, dtype) if dtype != torch.float32 else nullcontext():
-        outputs: Tensor = network(images)
+    mean, std = (torch.tensor(card.scaling[name], device=pixels.device) for name in ("mean", "std"))
+    return compute(network, ((pixels.float() - mean) / std).permute(0, 3, 1, 2), dtype)
+
+
+def compute(network: nn.Module, inputs: Tensor, dtype: torch.dtype) -> Tensor:
+    with torch.autocast(inputs.device.type, dtype) if dtype != torch.float32 else nullcontext():
+        outputs: Tensor = network(inputs)
     return outputs.to(torch.float32, memory_format=torch.contiguous_format)

@@ -21,7 +21,8 @@ from geocount.runtime.devices import check_device
 from geocount.runtime.jobs import Job, Runner, run_jobs
 from geocount.runtime.journal import Journal
 from geocount.runtime.local import LocalRunner, open_engine
-from geocount.runtime.search import Found, merge, plan
+from geocount.runtime.seams import Seams
+from geocount.runtime.search import Found, merge, plan, seams_for
 from geocount.vector.areas import area_misses, area_on
 from geocount.vector.layers import Layer
 from geocount.vector.trees import Trees
@@ -46,6 +47,7 @@ class Detector:
     area: Layer | None
     device: str
     draws_preview: bool
+    merge_radius: Length | None = None
 
     def __post_init__(self) -> None:
         check_device(self.device)
@@ -67,6 +69,7 @@ class Detector:
                 "threshold": self.threshold,
                 **vars(self.tiling),
                 "area": self.area is not None,
+                **({"merge_radius": str(self.merge_radius)} if self.merge_radius else {}),
             },
         }
 
@@ -98,10 +101,21 @@ class Detector:
             striped=mosaic.header.striped,
             area_px=self.area and area_on(self.area, image.grid),
             thumbnail_step_px=preview_step_px(image.grid) if self.draws_preview else None,
+            seams=self._seams(image),
         )
         name, bands = mosaic.header.source.name, mosaic.blocks[0].bands
         logger.debug("%s: bands %s, value ranges %s, %d chunks.", name, bands, mosaic.ranges, len(tasks))
         return Job(image, tasks, (self.model.sha256, self.device))
+
+    def _seams(self, image: Resampled) -> Seams:
+        if (radius := self.merge_radius) is None:
+            return seams_for(self.model.card)
+        source, pixel = image.mosaic.header.source, image.grid.resolution_m if radius.unit == "m" else image.across
+        if pixel is None:
+            raise RasterError(source, "has no scale; give --merge-radius in px, or pass --pixel-size.")
+        if (radius_px := radius.value / float(pixel)) > 2 * self.model.card.spacing_px:
+            raise InputError(f"--merge-radius {radius} would delete whole rows of trees; use about half their spacing.")
+        return Seams(radius_px, everywhere=True)
 
     def runner(self, scheduler: Any) -> Any:
         """A context manager that gives a `Runner`."""
@@ -125,7 +139,7 @@ class Detector:
                     ]
                     again += batch.each(self._job, batch.join(batch.each(batch.open, sound)))
                 else:
-                    found = merge(outcome)
+                    found = merge(outcome, self._seams(job.image))
                     png = self._preview(job, outcome, found) if self.draws_preview else None
                     yield Trees(job.image, found.points, found.searched_px), png
             jobs = again

@@ -25,7 +25,7 @@ class TorchEngine:
 
     def __init__(self, network: nn.Module, card: Card, device: str, cores: int) -> None:
         devices = find_devices(device)
-        self._card, self._method = card, get_method(card.method)
+        self._card, self._method = card, get_method(card.method, card.options)
         self._kind, self._dtype = devices[0].type, fast_dtype(devices[0])
         self.description = f"{'+'.join(map(str, devices))} {str(self._dtype).removeprefix('torch.')}"
         self._idle: SimpleQueue[tuple[torch.device, nn.Module]] = SimpleQueue()

@@ -37,7 +37,9 @@ class Job:
         stamps = [source_stamp(block.header.source) for block in self.image.mosaic.blocks]
         whole = digest(__version__, self.image, stamps, self.settings)
         return [
-            digest(whole, task.chunk, task.threshold, task.area_px and task.area_px.wkb, task.thumbnail_step_px)
+            digest(
+                whole, task.chunk, task.threshold, task.seams, task.area_px and task.area_px.wkb, task.thumbnail_step_px
+            )
             for task in self.tasks
         ]
 

@@ -12,15 +12,19 @@ from affine import Affine
 from rasterio import features
 
 from geocount.arrays import Array, Mask
+from geocount.errors import InputError
+from geocount.model.card import Card
 from geocount.raster.grid import Box
 from geocount.raster.pictures import thumbnail
 from geocount.raster.reader import Image
 from geocount.raster.sources import RasterError
-from geocount.raster.tiling import Chunk, Tiling
+from geocount.raster.tiling import OVERLAP_PX, Chunk, Tiling
+from geocount.runtime.seams import SEAM_SHARE, Seams
 from geocount.vector.areas import polygons
 
 # Specks of missing data are smaller than a crown, and hide no tree.
 _SPECK_PX = 32
+_CORES_ONLY = Seams()
 
 
 class Engine(Protocol):
@@ -40,10 +44,14 @@ class Task:
     area_px: Any = None
     # Working pixels to one of the preview's, if there is to be a preview.
     thumbnail_step_px: int | None = None
+    seams: Seams = _CORES_ONLY
 
 
 class Found(NamedTuple):
-    """Rows of (x, y, score) and the ground searched for them, in working pixels."""
+    """Rows of (x, y, score) and the ground searched for them, in working pixels.
+
+    Until `merge`, the rows also hold whatever `Seams.mark` adds.
+    """
 
     points: Array
     searched_px: Any
@@ -51,6 +59,19 @@ class Found(NamedTuple):
 
 
 Outcome = Found | RasterError
+
+
+def tiling_for(card: Card, tile_px: int | None = None, stride_px: int | None = None) -> Tiling:
+    """The tiling asked for, with the model's own for what is not."""
+    own_px = card.method_options.tile_px
+    if own_px and tile_px not in (None, own_px):
+        raise InputError(f"--tile cannot be {tile_px}, as this {card.method} model takes only {own_px}; leave it out.")
+    tile_px = (own_px or Tiling.tile_px) if tile_px is None else tile_px
+    return Tiling(tile_px, tile_px - (OVERLAP_PX // 2 if own_px else OVERLAP_PX) if stride_px is None else stride_px)
+
+
+def seams_for(card: Card) -> Seams:
+    return Seams(0 if card.method_options.tile_independent else SEAM_SHARE * card.spacing_px)
 
 
 def plan(
@@ -61,12 +82,14 @@ def plan(
     striped: bool = False,
     area_px: Any = None,
     thumbnail_step_px: int | None = None,
+    seams: Seams = _CORES_ONLY,
 ) -> list[Task]:
     def area_in(chunk: Chunk) -> Any:
-        return None if area_px is None else polygons(area_px.intersection(shapely.box(*chunk.core.grow(1))))
+        reach = Box.union([seams.reach(tile) for tile in chunk.tiles]).grow(1)
+        return None if area_px is None else polygons(area_px.intersection(shapely.box(*reach)))
 
     chunks = tiling.chunks(image.grid.box, striped=striped, area_px=area_px)
-    return [Task(image, chunk, threshold, area_in(chunk), thumbnail_step_px) for chunk in chunks]
+    return [Task(image, chunk, threshold, area_in(chunk), thumbnail_step_px, seams) for chunk in chunks]
 
 
 def search(
@@ -80,12 +103,12 @@ def search(
         return error
     ground = _without_specks(patch.valid)
     tiles = [tile for tile in task.chunk.tiles if ground[tile.core.within(box)].any()]
-    kept = [np.empty((0, 3))]
+    kept = [task.seams.mark(task.chunk.tiles[0], np.empty((0, 3)))]
     if tiles:
         found = engine().find([patch.pixels[tile.box.within(box)] for tile in tiles], task.threshold)
         for tile, points in zip(tiles, found, strict=True):
             points[:, :2] += tile.box[:2]
-            kept.append(points[tile.core.holds(points)])
+            kept.append(task.seams.mark(tile, points))
     points = np.concatenate(kept)
     points = points[ground[points[:, 1].astype(int) - box.top, points[:, 0].astype(int) - box.left]]
     searched_px = _outline(ground[core.within(box)], core)
@@ -96,10 +119,10 @@ def search(
     return Found(points, searched_px, thumbnail(patch.crop(core, box), core, step_px) if step_px else None)
 
 
-def merge(parts: Iterable[Found]) -> Found:
-    """Chunks share no ground, so this only joins them, in reading order: top to bottom."""
+def merge(parts: Iterable[Found], seams: Seams = _CORES_ONLY) -> Found:
+    """Join chunks that were searched with these `seams`, in reading order: top to bottom."""
     parts = list(parts)
-    points = np.concatenate([np.empty((0, 3)), *(part.points for part in parts)])
+    points = seams.join(np.concatenate([part.points for part in parts] or [np.empty((0, 3))]))
     searched_px = polygons(shapely.union_all([part.searched_px for part in parts]))
     return Found(points[np.lexsort((points[:, 0], points[:, 1]))], searched_px)
 

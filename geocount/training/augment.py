@@ -15,6 +15,10 @@ def random_view(rng: np.random.Generator, strength: float) -> Array:
     return view
 
 
+def random_flips(rng: np.random.Generator) -> Array:
+    return np.diag(rng.choice((-1.0, 1.0), 2))
+
+
 def random_edge(rng: np.random.Generator, size_px: int) -> Array:
     """Each pixel's distance past a straight edge that cuts off one side of a square crop."""
     angle = rng.uniform(0, 2 * np.pi) if rng.random() < 0.5 else rng.integers(4) * np.pi / 2
@@ -41,4 +45,20 @@ def random_look(rng: np.random.Generator, pixels: Array, strength: float) -> Arr
     level = min(float(image[::8, ::8].mean()), FILL)
     matrix = np.column_stack([mix * (gain * contrast)[:, None], gain * (1 - contrast) * level])
     changed: Array = cv2.transform(image, matrix).reshape(image.shape).clip(0, 255).astype(np.uint8)
+    return changed
+
+
+def random_jitter(rng: np.random.Generator, pixels: Array, strength: float) -> Array:
+    """The published colour jitter, half of the time. Saturation and hue change in the first three bands."""
+    if rng.random() < 0.5 or not strength:
+        return pixels
+    brightness, contrast, saturation, hue = (1 + strength * rng.uniform(-0.2, 0.2, 4)).astype(np.float32)
+    image = (pixels * brightness).clip(0, 255)
+    image = (contrast * image + (1 - contrast) * image.mean()).clip(0, 255)
+    if image.shape[2] >= 3:
+        grey = cv2.cvtColor(image[..., :3], cv2.COLOR_RGB2GRAY)[..., None]
+        turned = cv2.cvtColor((saturation * image[..., :3] + (1 - saturation) * grey).clip(0, 255), cv2.COLOR_RGB2HSV)
+        turned[..., 0] = (turned[..., 0] + 360 * hue) % 360
+        image[..., :3] = cv2.cvtColor(turned, cv2.COLOR_HSV2RGB)
+    changed: Array = image.round().clip(0, 255).astype(np.uint8)
     return changed

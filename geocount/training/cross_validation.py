@@ -9,22 +9,33 @@ from geocount.arrays import Array
 from geocount.evaluation.metrics import count_bias, rates
 from geocount.evaluation.spacing import unrivalled
 from geocount.model.network import load_network
+from geocount.runtime.seams import SEAM_SHARE
 from geocount.training import published
 from geocount.training.scene import Scene
-from geocount.training.selection import sweep
+from geocount.training.selection import published_grid, sweep
 from geocount.training.splits import Split, spatial_folds
 from geocount.training.start import TUNING_RATE, Initial
 from geocount.training.trainer import Outcome, Stage, Trainer, check_split
 
 # The last model carries on from a fold's, so it needs less than a fold does.
 _FINAL_SHARE = 0.5
-# Two folds' points this close across their seam, as a share of the spacing, are one tree.
-_SEAM_SHARE = 0.4
 
 
 def cross_validate(trainer: Trainer, scenes: list[Scene], count: int, initial: Initial) -> Outcome:
-    as_published = trainer.settings.as_published
-    folds = (published.published_folds if as_published else spatial_folds)(scenes, count)
+    folds = (published.published_folds if trainer.settings.as_published else spatial_folds)(scenes, count)
+    outcome = run_folds(trainer, scenes, folds, initial, _FINAL_SHARE)
+    # Nothing is left to validate the last model on, so it takes the folds' threshold.
+    threshold = float(np.median([stage.threshold for stage in outcome.stages]))
+    last = replace(trainer, card=replace(trainer.card, threshold=threshold))
+    carried = Initial(load_network(outcome.model), trainer.settings.regime.rate or TUNING_RATE)
+    final = last.stage("all labels", Split(scenes, [], []), carried, 1, _FINAL_SHARE)
+    trainer.run.keep(model := trainer.model(final))
+    return replace(outcome, model=model, stages=[*outcome.stages, final])
+
+
+def run_folds(trainer: Trainer, scenes: list[Scene], folds: list[Split], initial: Initial, spare: float) -> Outcome:
+    """The outcome's model is the last fold's. `spare` is the time to leave over, as a share of a fold's."""
+    as_published, count = trainer.settings.as_published, len(folds)
     for number, split in enumerate(folds, 1):
         check_split(split, f"The labels of fold {number}")
 
@@ -33,7 +44,7 @@ def cross_validate(trainer: Trainer, scenes: list[Scene], count: int, initial: I
 
     stages, tested = [], []
     for number, split in enumerate(folds, 1):
-        stages.append(trainer.stage(f"fold {number}", split, initial, 1 / (count - number + 1 + _FINAL_SHARE)))
+        stages.append(trainer.stage(f"fold {number}", split, initial, 1 / (count - number + 1 + spare)))
         if not as_published:  # at once, so that the next fold knows how much time is left
             tested.append(test(stages[-1]))
     if as_published:
@@ -49,18 +60,14 @@ def cross_validate(trainer: Trainer, scenes: list[Scene], count: int, initial: I
 
     thresholds = [stage.threshold for stage in stages]
     found, curve = merged(thresholds), sweep(scenes, merged([0] * count), trainer.within)
-    # Nothing is left to validate the last model on, so it takes the folds' threshold.
-    last = replace(trainer, card=replace(trainer.card, threshold=float(np.median(thresholds))))
-    carried = Initial(load_network(trainer.model(stages[-1])), TUNING_RATE)
-    final = last.stage("all labels", Split(scenes, [], []), carried, 1, _FINAL_SHARE)
-    trainer.run.keep(model := trainer.model(final))
-    return Outcome.on_ground(model, [*stages, final], scenes, found, curve)
+    return Outcome.on_ground(trainer.model(stages[-1]), stages, scenes, found, curve)
 
 
 def _merge(trainer: Trainer, scene: Scene, regions: list[Scene], found: list[Array]) -> Array:
     """Rows of (x, y, score, fold) from each fold's region. A tree on a seam is seen from both sides, and kept once."""
     as_published = trainer.settings.as_published
-    radius_px = (published.MERGE_SHARE if as_published else _SEAM_SHARE) * trainer.card.spacing_px
+    radius_px = (published.MERGE_SHARE if as_published else SEAM_SHARE) * trainer.card.spacing_px
+    radius_px = trainer.seams.radius_px if trainer.seams and trainer.seams.everywhere else radius_px
     parts = []
     for number, (region, points) in enumerate(zip(regions, found, strict=True)):
         near = replace(region, ground_px=region.ground_px.buffer(radius_px / 4)).on_ground(points)
@@ -74,11 +81,12 @@ def _choose_together(trainer: Trainer, scene: Scene, stages: list[Stage]) -> Non
     """One epoch and one threshold for all folds, as published: the best F1, then the best count."""
     regions = [stage.split.validation[0] for stage in stages]
     ground = scene.inside(shapely.union_all([region.ground_px for region in regions]))
-    scores = {}
+    scores, thresholds = {}, published_grid(trainer.card)
     for epoch in range(min(len(stage.epochs) for stage in stages)):
         points = _merge(trainer, ground, regions, [stage.found[epoch][0] for stage in stages])
-        counts = sweep([ground], [points], trainer.within, published.THRESHOLDS)
-        for threshold, row in zip(published.THRESHOLDS, counts, strict=True):
+        counts = sweep([ground], [points], trainer.within, thresholds)
+        for threshold, row in zip(thresholds, counts, strict=True):
             scores[epoch, float(threshold)] = (rates(row)[2], -abs(count_bias(row)), epoch)
+    best = max(scores, key=scores.__getitem__)
     for stage in stages:
-        stage.chosen, stage.threshold = max(scores, key=scores.__getitem__)
+        (stage.chosen, stage.threshold), stage.merit = best, float(scores[best][0])

@@ -7,22 +7,29 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+import numpy as np
 import torch
 from safetensors import safe_open
 from safetensors.torch import save
-from torch import nn
+from torch import Tensor, nn
 
 from geocount.errors import GeocountError
 from geocount.files import write_bytes
-from geocount.methods import get_method
-from geocount.model.card import Card
-from geocount.model.network import forward, to_model
 from geocount.runtime.devices import fast_dtype
-from geocount.training.sampler import Sampler
+from geocount.training.passes import Passes, Sample
+from geocount.training.regime import Regime
 
-EPOCHS = 8
-_WARM_UP_SHARE = 0.08
-_WEIGHT_DECAY = 0.05
+
+@dataclass(frozen=True)
+class Lesson:
+    """What a network is to learn. `points` is asked for faint ones too, and only to find the hard samples."""
+
+    samples: Callable[[int], list[Sample]]
+    passes: Passes
+    forward: Callable[[nn.Module, Tensor, torch.dtype], Tensor]
+    loss: Callable[[Tensor, Tensor], Tensor]
+    points: Callable[[Tensor], Tensor]
+    to_bytes: Callable[[], bytes]
 
 
 @dataclass(frozen=True)
@@ -32,11 +39,12 @@ class Schedule:
     steps: int
     deadline: float
     learning_rate: float
+    regime: Regime
 
 
 @dataclass(frozen=True)
 class Epoch:
-    """An eighth of the training. `done` runs from 0 to 1, and `model_file` lies in the stage's folder."""
+    """The training between two checks. `done` runs from 0 to 1, and `model_file` lies in the stage's folder."""
 
     step: int
     done: float
@@ -46,8 +54,7 @@ class Epoch:
 
 def fit(
     network: nn.Module,
-    card: Card,
-    sampler: Sampler,
+    lesson: Lesson,
     schedule: Schedule,
     device: torch.device,
     folder: Path,
@@ -55,12 +62,12 @@ def fit(
 ) -> Iterator[Epoch]:
     """Train `network`, yielding after each epoch. Epochs that `folder` already holds are yielded, not redone."""
     folder.mkdir(exist_ok=True)
-    method, dtype = get_method(card.method), fast_dtype(device)
+    regime = schedule.regime
     network.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
-    optimizer = torch.optim.AdamW(network.parameters(), weight_decay=_WEIGHT_DECAY, fused=device.type != "mps")
-    scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
+    optimizer = _optimizer(network, regime, device)
+    scaler = torch.amp.GradScaler(device.type, enabled=fast_dtype(device) == torch.float16)
     checkpoint = folder / "checkpoint.safetensors"
-    epochs = _restore(checkpoint, network, optimizer) if checkpoint.exists() else []
+    epochs = _restore(checkpoint, network, optimizer, lesson.passes) if checkpoint.exists() else []
     yield from epochs
 
     step, done = (epochs[-1].step, epochs[-1].done) if epochs else (0, 0.0)
@@ -68,18 +75,16 @@ def fit(
     while done < 1:
         # Time is shared out afresh for each epoch, less what validating the ones to come will take.
         started, done_before, losses = time.monotonic(), done, []
-        epochs_left = math.ceil((1 - done) * EPOCHS - 1e-9)
+        epochs_left = math.ceil((1 - done) * regime.checks - 1e-9)
         budget_s = max(schedule.deadline - started - pause_s * epochs_left, 1e-3)
-        while done < 1 - (epochs_left - 1) / EPOCHS:
-            rate = min(0.02 + done / _WARM_UP_SHARE, (1 - done) / (1 - _WARM_UP_SHARE), 1)
-            optimizer.param_groups[0]["lr"] = schedule.learning_rate * rate
-            pixels, targets = (torch.from_numpy(array).to(device) for array in sampler.batch(step))
-            loss = method.loss(forward(network, pixels, card, dtype), targets)
+        while done < 1 - (epochs_left - 1) / regime.checks:
+            optimizer.param_groups[0]["lr"] = schedule.learning_rate * regime.rate_share(done)
             optimizer.zero_grad()
-            scaler.scale(loss).backward()
+            with torch.random.fork_rng([device] * (device.type == "cuda")):
+                torch.manual_seed(step)  # dropout, too, is the same in a resumed run
+                losses.append(_learn(network, lesson, step, regime.piece, device, scaler))
             scaler.step(optimizer)
             scaler.update()
-            losses.append(loss.detach())
             step += 1
             by_clock = done_before + (1 - done_before) * (time.monotonic() - started) / budget_s
             done = min(1, max(step / schedule.steps, by_clock))
@@ -88,23 +93,58 @@ def fit(
         paused = time.monotonic()
         epoch = Epoch(step, done, float(torch.stack(losses).mean()), f"step-{step}.safetensors")
         if not math.isfinite(epoch.loss):
-            raise GeocountError("Training diverged; run it again with another --seed or --encoder.")
-        to_model(card, network).save(folder / epoch.model_file)
+            raise GeocountError("Training diverged; run it again with another --seed or --encoder, or a lower rate.")
+        write_bytes(folder / epoch.model_file, lesson.to_bytes())
         epochs.append(epoch)
-        _save(checkpoint, network, optimizer, epochs)
+        _save(checkpoint, network, optimizer, lesson.passes, epochs)
         yield epoch
         pause_s = time.monotonic() - paused
 
 
-def _save(path: Path, network: nn.Module, optimizer: torch.optim.Optimizer, epochs: list[Epoch]) -> None:
+def _optimizer(network: nn.Module, regime: Regime, device: torch.device) -> torch.optim.Optimizer:
+    weights, fused = network.parameters(), device.type != "mps"
+    if regime.optimizer == "sgd":
+        return torch.optim.SGD(weights, momentum=0.9, weight_decay=regime.weight_decay)
+    kind = torch.optim.AdamW if regime.optimizer == "adamw" else torch.optim.Adam
+    return kind(weights, weight_decay=regime.weight_decay, amsgrad=regime.optimizer == "amsgrad", fused=fused)
+
+
+def _learn(
+    network: nn.Module, lesson: Lesson, step: int, piece: int | None, device: torch.device, scaler: torch.amp.GradScaler
+) -> Tensor:
+    """Add up the gradients of a step's batch, `piece` samples at a time, and return its loss."""
+    samples, losses, difficulties = lesson.samples(step), [], []
+    for indices in np.array_split(np.arange(len(samples)), max(1, len(samples) // (piece or len(samples)))):
+        part = [samples[index] for index in indices]
+        inputs = torch.from_numpy(np.stack([sample.inputs for sample in part])).to(device)
+        targets = torch.from_numpy(np.stack([sample.targets for sample in part])).to(device)
+        outputs = lesson.forward(network, inputs, fast_dtype(device))
+        loss = lesson.loss(outputs, targets) * (len(part) / len(samples))
+        scaler.scale(loss).backward()
+        losses.append(loss.detach())
+        if lesson.passes.mines:
+            with torch.no_grad():
+                rows = lesson.points(outputs).cpu().numpy()
+                for at, sample in enumerate(part):
+                    own = float(lesson.loss(outputs[at : at + 1], targets[at : at + 1]))
+                    difficulties.append(sample.difficulty(own, rows[rows[:, 0] == at, 1:3]))
+    if lesson.passes.mines:
+        lesson.passes.record(step, difficulties)
+    return torch.stack(losses).sum()
+
+
+def _save(
+    path: Path, network: nn.Module, optimizer: torch.optim.Optimizer, passes: Passes, epochs: list[Epoch]
+) -> None:
     tensors = {f"network/{name}": values for name, values in network.state_dict().items()}
+    tensors |= {f"passes/{name}": torch.from_numpy(values) for name, values in passes.state.items()}
     for number, state in optimizer.state_dict()["state"].items():
         tensors |= {f"{number}/{name}": values for name, values in state.items()}
     notes = {"epochs": json.dumps([asdict(epoch) for epoch in epochs])}
     write_bytes(path, save({name: values.cpu().contiguous() for name, values in tensors.items()}, notes))
 
 
-def _restore(path: Path, network: nn.Module, optimizer: torch.optim.Optimizer) -> list[Epoch]:
+def _restore(path: Path, network: nn.Module, optimizer: torch.optim.Optimizer, passes: Passes) -> list[Epoch]:
     groups: dict[str, dict[str, torch.Tensor]] = {}
     with safe_open(path, "pt") as file:
         for key in file.keys():  # noqa: SIM118 - not a dict
@@ -112,6 +152,7 @@ def _restore(path: Path, network: nn.Module, optimizer: torch.optim.Optimizer) -
             groups.setdefault(owner, {})[name] = file.get_tensor(key).clone()
         epochs = [Epoch(**fields) for fields in json.loads(file.metadata()["epochs"])]
     network.load_state_dict(groups.pop("network"))
+    passes.state = {name: values.numpy() for name, values in groups.pop("passes").items()}
     # The fused optimizer walks raw memory, so each moment must be laid out as its parameter is.
     parameters = list(network.parameters())
     state = {

@@ -11,6 +11,7 @@ from geocount import __version__
 from geocount.errors import InputError
 from geocount.evaluation.spacing import default_within
 from geocount.files import digest
+from geocount.methods import METHODS
 from geocount.model.card import Card
 from geocount.model.file import Model
 from geocount.options import Length
@@ -61,6 +62,8 @@ class Plan:
             plain_reduction=float(first.across) if first.mosaic.grid.plain else 1.0,
             spacing_px=round(min(max(self.spacing.value / self.resolution.value, 4), 1024), 1),
             threshold=USUAL_THRESHOLD,
+            scaling=METHODS[settings.method].scaling(first.mosaic.band_names),
+            options=settings.options(parent.card.options if parent else {}),
             scenes=(*inherited, *(scene for scene in self.fingerprints if scene not in inherited)),
             provenance={
                 "geocount": __version__,
@@ -70,6 +73,7 @@ class Plan:
                 "labels": self.label_count,
                 "augment": settings.augment,
                 "seed": settings.seed,
+                **({"settings": settings.changes} if settings.changes else {}),
             },
         )
 

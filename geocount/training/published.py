@@ -4,6 +4,7 @@ Its test patches overlap those of the next fold and its validation patches overl
 figures are for comparing with the paper, not for judging a model.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,18 +12,21 @@ import shapely
 
 from geocount.arrays import Array
 from geocount.errors import InputError
+from geocount.raster.grid import Box
 from geocount.raster.tiling import Tiling
 from geocount.training.scene import Scene
 from geocount.training.splits import Split
 
-THRESHOLDS = np.array([0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.94, 0.99])
 # The paper merges within 40 or 60 px, about half the tree spacing in its scenes.
 MERGE_SHARE = 0.5
 _CLEARANCE_PX = 256
 _VALIDATION_REACH_PX = 768
 
 
-def published_folds(scenes: list[Scene], count: int) -> list[Split]:
+def published_folds(
+    scenes: list[Scene], count: int, axis: int | None = None, reach_px: float = _VALIDATION_REACH_PX
+) -> list[Split]:
+    """Bands along `axis`, 0 for x or 1 for y. Validation lies within `reach_px` of the middle of the other axis."""
     if len(scenes) != 1:
         raise InputError("--protocol published cuts up one orthomosaic; give a single raster.")
     scene = scenes[0]
@@ -39,14 +43,15 @@ def published_folds(scenes: list[Scene], count: int) -> list[Split]:
     def cover(chosen: Array) -> Any:
         return shapely.union_all(shapely.box(*boxes[chosen].T)) if chosen.any() else shapely.MultiPolygon()
 
-    axis = max((1, 0), key=balance)
+    axis = max((1, 0), key=balance) if axis is None else axis
     starts, ends, across = boxes[:, axis], boxes[:, axis + 2], boxes[:, 1 - axis]
     from_middle = np.abs(across - (across.min() + across.max()) / 2)
     # The paper's strip would swallow a small scene whole.
-    in_strip = from_middle <= max(min(_VALIDATION_REACH_PX, np.ptp(across) / 8), from_middle.min())
+    in_strip = from_middle <= max(min(reach_px, np.ptp(across) / 7.5), from_middle.min())
     folds = []
     for start, end in zip(equal_bands(axis)[:-1], equal_bands(axis)[1:], strict=True):
         pool = (ends <= start - _CLEARANCE_PX) | (starts >= end + _CLEARANCE_PX)
         training, validation = (scene.showing_only(cover(pool & part)) for part in (~in_strip, in_strip))
+        training = replace(training, patches=tuple(Box(*box) for box in boxes[pool & ~in_strip].tolist()))
         folds.append(Split([training], [validation], [scene.inside(cover((ends > start) & (starts < end)))]))
     return folds

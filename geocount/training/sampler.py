@@ -8,10 +8,12 @@ import shapely
 
 from geocount.arrays import FILL, Array
 from geocount.evaluation.matching import index
-from geocount.methods import get_method
+from geocount.methods import Truth, get_method
 from geocount.model.card import Card
 from geocount.raster.grid import Box
-from geocount.training.augment import random_edge, random_look, random_view
+from geocount.training.augment import random_edge, random_flips, random_jitter, random_look, random_view
+from geocount.training.passes import Passes, Sample
+from geocount.training.regime import Regime
 from geocount.training.scene import Scene
 from geocount.vector.areas import burn
 
@@ -25,24 +27,34 @@ _TRIES = 20
 class Sampler:
     """A step's batch depends only on the seed and the step, so a resumed run sees what it would have seen."""
 
-    def __init__(self, scenes: list[Scene], card: Card, augment: float, seed: int) -> None:
+    def __init__(self, scenes: list[Scene], card: Card, regime: Regime, augment: float, seed: int) -> None:
         self._scenes = [scene for scene in scenes if not scene.ground_px.is_empty]
-        self._card, self._augment, self._seed = card, augment, seed
-        self._method = get_method(card.method)
-        self.crop_px = int(np.clip(round(4 * card.spacing_px / 32) * 32, 128, 512))
-        self.batch_size = max(2, _BATCH_PX // self.crop_px**2)
+        self._card, self._regime, self._augment, self._seed = card, regime, augment, seed
+        self._method, self._tile_px = get_method(card.method, card.options), card.method_options.tile_px
+        self.crop_px = self._tile_px or regime.crop or int(np.clip(round(4 * card.spacing_px / 32) * 32, 128, 512))
+        self._size_px = np.array([self.crop_px, self._tile_px or regime.crop_height or self.crop_px])
+        self.batch_size = regime.batch or max(2, _BATCH_PX // int(self._size_px.prod()))
+        self._patches = [(at, box) for at, scene in enumerate(self._scenes) for box in scene.patches if regime.epochs]
+        # With no patches, a pass is as many crops as would cover the ground.
+        covering = math.ceil(sum(scene.ground_px.area for scene in self._scenes) / self._size_px.prod())
+        self.passes = Passes(
+            len(self._patches) or max(covering, self.batch_size), self.batch_size, regime.hard_share, seed
+        )
         self._labels_px = [scene.labels_px for scene in self._scenes]
         self._indices = [index(scene.points_px) for scene in self._scenes]
         # The square root keeps a small scene from drowning beside a large one.
         weights = np.sqrt([len(labels) + _BACKGROUND_LABELS for labels in self._labels_px])
         self._weights = weights / weights.sum()
 
-    def batch(self, step: int) -> tuple[Array, Array]:
-        """uint8 crops as (batch, height, width, bands), and their targets."""
+    def batch(self, step: int) -> list[Sample]:
+        """Crops, whose inputs are uint8 (height, width, bands)."""
+        if self._patches:
+            return [self._crop(rng, *self._patches[index]) for index, rng in self.passes.draws(step)]
+        if self.passes.mines:
+            draws = self.passes.draws(step)
+            return [self._crop(rng, rng.choice(len(self._scenes), p=self._weights)) for _, rng in draws]
         rng = np.random.default_rng([self._seed, step])
-        chosen = rng.choice(len(self._scenes), self.batch_size, p=self._weights)
-        crops, targets = zip(*(self._crop(rng, which) for which in chosen), strict=True)
-        return np.stack(crops), np.stack(targets)
+        return [self._crop(rng, which) for which in rng.choice(len(self._scenes), self.batch_size, p=self._weights)]
 
     def _centre(self, rng: np.random.Generator, which: int) -> Array:
         """Anywhere on the labelled ground, or half the time near a tree."""
@@ -59,15 +71,18 @@ class Sampler:
         inside: Array = np.clip(centre, low + inset, np.maximum(high - inset, low + inset))
         return inside
 
-    def _crop(self, rng: np.random.Generator, which: int) -> tuple[Array, Array]:
-        scene, size = self._scenes[which], self.crop_px
-        view = random_view(rng, self._augment)
-        reach_px = math.ceil(np.abs(np.linalg.inv(view)).sum(axis=1).max() * size / 2) + 2
+    def _crop(self, rng: np.random.Generator, which: int, patch: Box | None = None) -> Sample:
+        scene, size, style = self._scenes[which], self._size_px, self._regime.augmentation
+        view = random_view(rng, self._augment) if style == "varied" else random_flips(rng)
+        reach_px = math.ceil(np.abs(np.linalg.inv(view)).sum(axis=1).max() * size.max() / 2) + 2
         for _ in range(_TRIES):
-            centre = self._centre(rng, which)
+            if patch:
+                centre = rng.uniform(*np.sort([patch[:2] + size / 2, patch[2:] - size / 2], axis=0)).round()
+            else:  # on whole pixels, a flip blurs nothing
+                centre = self._centre(rng, which) if style == "varied" else self._centre(rng, which).round()
             box = Box(*(int(value) for value in (*centre, *centre))).grow(reach_px)
             pixels, valid = scene.image.read(box)
-            if valid[reach_px, reach_px]:
+            if patch or valid[reach_px, reach_px]:
                 break
         labelled = valid.copy()
         imaged = box.clip(scene.image.grid.box)
@@ -75,13 +90,18 @@ class Sampler:
 
         # OpenCV counts from pixel centres, and we from corners.
         matrix = np.column_stack([view, (size - 1) / 2 - view @ (centre - box[:2] - 0.5)])
-        crop = cv2.warpAffine(pixels, matrix, (size, size), flags=cv2.INTER_LINEAR).reshape(size, size, -1)
-        state = cv2.warpAffine(valid.view(np.uint8) + labelled, matrix, (size, size), flags=cv2.INTER_NEAREST)
-        crop = random_look(rng, crop, self._augment)
-        crop[state == 0] = FILL
-        if rng.random() < _EDGE_SHARE:
+
+        def warp(planes: Array, flags: int = cv2.INTER_NEAREST) -> Array:
+            return cv2.warpAffine(planes, matrix, size.tolist(), flags=flags)
+
+        crop, state = warp(pixels, cv2.INTER_LINEAR).reshape(*size[::-1], -1), warp(valid.view(np.uint8) + labelled)
+        if style != "flips":
+            crop = (random_look if style == "varied" else random_jitter)(rng, crop, self._augment)
+        # A network that counts its whole tile must not see trees that have no label.
+        crop[state < 2 if self._tile_px else state == 0] = FILL
+        if style == "varied" and rng.random() < _EDGE_SHARE:
             # The labels reach a little past this made-up edge, which teaches on which side a cut crown stands.
-            past_px = random_edge(rng, size)
+            past_px = random_edge(rng, int(size.max()))[: size[1], : size[0]]
             crop[past_px > 0] = FILL
             state[past_px > self._card.spacing_px / 3] = 0
 
@@ -89,4 +109,7 @@ class Sampler:
         near = self._indices[which].query_ball_point(centre, reach_px + margin_px, p=np.inf, return_sorted=True)
         points_px = (scene.points_px[near] - centre) @ view.T
         points_px = points_px[(np.abs(points_px) < size / 2 + margin_px).all(axis=1)] + size / 2
-        return crop, self._method.targets(points_px, state == 2, self._card.spacing_px)
+        boxed = None if scene.boxes_px is None else warp(burn(scene.boxes_px, box).view(np.uint8)) > 0
+        scale = scene.unit_per_px if patch else (1, 1)
+        truth = Truth(points_px, state == 2, self._card.spacing_px, boxed, scale)
+        return Sample(crop, self._method.targets(truth), points_px, truth.labelled)

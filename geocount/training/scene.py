@@ -38,7 +38,7 @@ class Scene:
     """Every tree in `ground_px` is among `points_px`.
 
     `unit_per_px` is a working pixel's width and height in metres, or in the image's own pixels if it has
-    no scale.
+    no scale. `patches` are the samples of a published epoch, and `boxes_px` covers the objects where they have a size.
     """
 
     name: str
@@ -46,6 +46,8 @@ class Scene:
     points_px: Array
     ground_px: Any
     unit_per_px: tuple[float, float]
+    patches: tuple[Box, ...] = ()
+    boxes_px: Any = None
 
     def on_ground(self, points_px: Array) -> Mask:
         shapely.prepare(self.ground_px)
@@ -56,6 +58,10 @@ class Scene:
     def labels_px(self) -> Array:
         """The points on this scene's own ground; `points_px` also holds those around it."""
         return self.points_px[self.on_ground(self.points_px)]
+
+    @property
+    def diagonal(self) -> float:
+        return float(np.hypot(*np.multiply(self.image.grid.box[2:], self.unit_per_px)))
 
     def inside(self, region_px: Any) -> "Scene":
         return replace(self, ground_px=polygons(self.ground_px.intersection(region_px)))

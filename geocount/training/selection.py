@@ -1,30 +1,48 @@
 """Choosing the epoch and the threshold on validation ground."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from geocount.arrays import Array
 from geocount.evaluation.metrics import count_bias, rates
+from geocount.model.card import Card
 from geocount.model.file import Model
 from geocount.raster.tiling import Tiling
 from geocount.runtime.local import LocalRunner, open_engine
-from geocount.runtime.search import Found, merge, plan
+from geocount.runtime.seams import Seams
+from geocount.runtime.search import Found, merge, plan, seams_for, tiling_for
 from geocount.training.scene import Scene
 
 THRESHOLDS = np.arange(8, 97, 2) / 100
+_PUBLISHED_THRESHOLDS = np.array([0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.94, 0.99])
+_TIE_BREAK = 1e-9
 # A count that is 10% off costs about as much as 0.07 of F1. Labels are not good to the last half percent.
 _BIAS_COST, _FREE_BIAS = 0.7, 0.005
 # Where a threshold is expected to lie. It decides only where a few labels leave a wide range open.
 USUAL_THRESHOLD, _THRESHOLD_SPREAD = 0.4, 0.15
 
 
-def find_trees(model: Model, scenes: list[Scene], margin_px: float, device: str) -> list[Array]:
+def published_grid(card: Card) -> Array:
+    """The thresholds that the paper tries. The hand-crafted scores are halved, so its grid to 2 is halved as well."""
+    return np.arange(1, 20) / 20 if card.options.get("localizer") == "handcrafted" else _PUBLISHED_THRESHOLDS
+
+
+def find_trees(
+    model: Model,
+    scenes: list[Scene],
+    margin_px: float,
+    device: str,
+    tiling: Tiling | None = None,
+    seams: Seams | None = None,
+) -> list[Array]:
     """For each scene, rows of (x, y, score) down to the lowest threshold, on its ground and a margin around."""
+    tiling, seams = tiling or tiling_for(model.card), seams or seams_for(model.card)
+    lowest = min(THRESHOLDS[0], published_grid(model.card)[0])
     tasks, owners = [], []
     for index, scene in enumerate(scenes):
-        own = plan(scene.image, Tiling(), THRESHOLDS[0], area_px=scene.ground_px.buffer(margin_px, quad_segs=2))
+        own = plan(scene.image, tiling, lowest, area_px=scene.ground_px.buffer(margin_px, quad_segs=2), seams=seams)
         tasks += own
         owners += [index] * len(own)
     parts: list[list[Found]] = [[] for _ in scenes]
@@ -33,7 +51,7 @@ def find_trees(model: Model, scenes: list[Scene], margin_px: float, device: str)
             if not isinstance(outcome, Found):
                 raise outcome
             parts[owners[index]].append(outcome)
-    return [merge(own).points for own in parts]
+    return [merge(own, seams).points for own in parts]
 
 
 def sweep(scenes: list[Scene], found: list[Array], within: float, thresholds: Array = THRESHOLDS) -> Array:
@@ -68,6 +86,31 @@ def choose_threshold(counts: Array) -> Choice:
     return Choice(
         threshold, float(f1[at]), 100 * float(bias[at]), float(merit[at]), math.sqrt(counts[at, 1:].sum() + 1) / labels
     )
+
+
+def choose_by_f1(scenes: list[Scene], found: list[Array], within: float, thresholds: Array) -> Choice:
+    """As published: the best F1, averaged over the images, and among equals the least count error."""
+    counts = np.array(
+        [
+            sweep([s], [own], within, thresholds)
+            for s, own in zip(scenes, found, strict=True)
+            if not s.ground_px.is_empty
+        ]
+    )
+    f1, error = rates(counts)[..., 2].mean(axis=0), np.abs(counts[..., 2] - counts[..., 1]).mean(axis=0)
+    merit, pooled = f1 - _TIE_BREAK * error, counts.sum(axis=0)
+    at = int(merit.argmax())
+    return Choice(float(thresholds[at]), float(f1[at]), 100 * float(count_bias(pooled[at])), float(merit[at]), 0)
+
+
+def choose_by_hausdorff(scenes: list[Scene], found: list[Array], within: float) -> Choice:
+    """For a method that scores no point: the merit is the average Hausdorff distance, negated."""
+    distances = [
+        scene.compare(own).hausdorff_or(scene.diagonal)
+        for scene, own in zip(scenes, found, strict=True)
+        if not scene.ground_px.is_empty
+    ]
+    return replace(choose_by_f1(scenes, found, within, np.array([USUAL_THRESHOLD])), merit=-float(np.mean(distances)))
 
 
 def choose_epoch(choices: list[Choice]) -> int:

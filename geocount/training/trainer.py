@@ -12,15 +12,29 @@ import numpy as np
 
 from geocount.arrays import Array
 from geocount.errors import InputError
+from geocount.methods import get_method
+from geocount.methods.localizer import FAINTEST_PEAK
 from geocount.model.card import Card
 from geocount.model.file import Model, load_model, pack_model
+from geocount.model.network import forward, to_model
 from geocount.progress import progress_bar
+from geocount.raster.tiling import Tiling
 from geocount.runtime.devices import find_devices
-from geocount.training.loop import Epoch, Schedule, fit
+from geocount.runtime.seams import Seams
+from geocount.training.loop import Epoch, Lesson, Schedule, fit
 from geocount.training.run_folder import RunFolder
 from geocount.training.sampler import Sampler
 from geocount.training.scene import Scene, count_labels
-from geocount.training.selection import Choice, choose_epoch, choose_threshold, find_trees, sweep
+from geocount.training.selection import (
+    Choice,
+    choose_by_f1,
+    choose_by_hausdorff,
+    choose_epoch,
+    choose_threshold,
+    find_trees,
+    published_grid,
+    sweep,
+)
 from geocount.training.settings import Settings
 from geocount.training.splits import Split
 from geocount.training.start import Initial
@@ -47,6 +61,7 @@ class Stage:
     choices: list[Choice] = field(default_factory=list)
     chosen: int = -1
     threshold: float = 0.0
+    merit: float = 0.0
 
     def to_json(self) -> dict[str, Any]:
         history = [{"step": epoch.step, "loss": epoch.loss} for epoch in self.epochs]
@@ -89,14 +104,19 @@ class Trainer:
     deadline: float
     settings: Settings
     progress: bool
+    # None: the model's own.
+    tiling: Tiling | None = None
+    seams: Seams | None = None
 
     def train(self, split: Split, initial: Initial) -> Outcome:
         check_split(split, "The labels")
         stage = self.stage("training", split, initial, share_of_time=1)
-        found = stage.found[stage.chosen]
+        model, found = self.model(stage), stage.found[stage.chosen]
+        if self.settings.regime.selection == "hausdorff":  # which was judged under another cut
+            found = self.find(model, split.validation)
         kept = [np.insert(points[points[:, 2] >= stage.threshold], 3, 0, axis=1) for points in found]
         curve = sweep(split.validation, found, self.within)
-        return Outcome.on_ground(self.model(stage), [stage], split.validation, kept, curve)
+        return Outcome.on_ground(model, [stage], split.validation, kept, curve)
 
     def stage(
         self, name: str, split: Split, initial: Initial, share_of_time: float, share_of_steps: float = 1
@@ -104,17 +124,25 @@ class Trainer:
         """Train one network. `share_of_time` is of the time that is left."""
         settings, now = self.settings, time.monotonic()
         stage = Stage(name, split, self.run.work / name.replace(" ", "-"), threshold=self.card.threshold)
+        card, regime, method = self.card, settings.regime, get_method(self.card.method, self.card.options)
+        sampler = Sampler(split.training, card, regime, settings.augment, settings.seed)
         usual = default_steps(count_labels(split.training)) * (_LONGEST if settings.minutes else 1)
+        usual = regime.epochs * sampler.passes.steps if regime.epochs else usual
         steps = max(1, round((settings.steps or usual) * share_of_steps))
-        schedule = Schedule(steps, now + (self.deadline - now) * share_of_time, initial.learning_rate)
-        sampler = Sampler(split.training, self.card, settings.augment, settings.seed)
+        schedule = Schedule(steps, now + (self.deadline - now) * share_of_time, initial.learning_rate, regime)
         network, device = copy.deepcopy(initial.network), find_devices(settings.device)[0]
+        lesson = Lesson(
+            sampler.batch,
+            sampler.passes,
+            lambda network, pixels, dtype: forward(network, pixels, card, dtype),
+            method.loss,
+            lambda outputs: method.points(outputs, card.spacing_px, FAINTEST_PEAK),
+            lambda: to_model(card, network).content,
+        )
         # A later fold's early epochs are no better than the first fold's last.
         keeps_models = not self.run.kept_model
         with progress_bar(name.capitalize(), 1, show=self.progress) as bar:
-            for epoch in fit(
-                network, self.card, sampler, schedule, device, stage.folder, lambda done: bar.update(done - bar.n)
-            ):
+            for epoch in fit(network, lesson, schedule, device, stage.folder, lambda done: bar.update(done - bar.n)):
                 stage.epochs.append(epoch)
                 if split.validation:
                     self._validate(stage)
@@ -126,10 +154,19 @@ class Trainer:
     def _validate(self, stage: Stage) -> None:
         """Score the newest epoch as it would ship, in half precision, and choose again."""
         epoch, scenes = stage.epochs[-1], stage.split.validation
-        stage.found.append(self.find(load_model(stage.folder / epoch.model_file), scenes))
-        stage.choices.append(choice := choose_threshold(sweep(scenes, stage.found[-1], self.within)))
+        model, rule = load_model(stage.folder / epoch.model_file), self.settings.regime.selection
+        if rule == "hausdorff" and "cut" in model.card.options:  # as published, whichever cut is to be used
+            model = replace(model, card=replace(model.card, options={**model.card.options, "cut": "otsu"}))
+        stage.found.append(found := self.find(model, scenes))
+        if rule == "balanced":
+            choice = choose_threshold(sweep(scenes, found, self.within))
+        elif rule == "f1":
+            choice = choose_by_f1(scenes, found, self.within, published_grid(self.card))
+        else:
+            choice = choose_by_hausdorff(scenes, found, self.within)
+        stage.choices.append(choice)
         stage.chosen = choose_epoch(stage.choices)
-        stage.threshold = stage.choices[stage.chosen].threshold
+        stage.threshold, stage.merit = stage.choices[stage.chosen].threshold, stage.choices[stage.chosen].merit
         note = "%s, step %d: loss %.3f; validation F1 %.4f and count %+.1f%% at threshold %.2f."
         logger.debug(note, stage.name, epoch.step, epoch.loss, choice.f1, choice.bias_percent, choice.threshold)
 
@@ -141,7 +178,7 @@ class Trainer:
 
     def find(self, model: Model, scenes: list[Scene]) -> list[Array]:
         margin_px = self.within / min(min(scene.unit_per_px) for scene in scenes)
-        return find_trees(model, scenes, margin_px, self.settings.device)
+        return find_trees(model, scenes, margin_px, self.settings.device, self.tiling, self.seams)
 
 
 def check_split(split: Split, subject: str) -> None:

@@ -1,0 +1,57 @@
+"""Train CeDiRNet's localizer on synthetic direction fields: python examples/train_localizer.py OUT.safetensors
+
+With no options this is the command that made geocount/methods/localizer-l1.safetensors; the focal one came from
+--focal 2 --epochs 6. To use your own, pass --set localizer_file=OUT.safetensors to geocount train.
+"""
+
+import copy
+import tempfile
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import click
+import numpy as np
+import torch
+
+from geocount.methods.localizer import Hourglass
+from geocount.runtime.devices import find_devices
+from geocount.synthetic.fields import training_field
+from geocount.training.localizer import localizer_f1, train_localizer
+from geocount.training.regime import Regime
+
+SHORT = Regime("adam", 4e-3, "linear", 0, epochs=14, checks=7, batch=2)
+PUBLISHED = Regime("adam", 1e-4, "poly", 0, epochs=200, checks=40, batch=768, piece=96, hard_share=0.5)
+
+
+@click.command()
+@click.argument("output", type=click.Path(dir_okay=False, path_type=Path))
+@click.option("--focal", type=click.Choice([2, 5]), help="Use the focal loss, with this power.")
+@click.option("--gain", type=click.Choice([1, 10]), default=1, help="The focal loss's constant.")
+@click.option("--epochs", type=click.IntRange(1), help="Epochs, of 1,000 fields or, as published, 5,000.")
+@click.option("--published", is_flag=True, help="The paper's fields and schedule, which need a GPU.")
+def main(output: Path, focal: int | None, gain: int, epochs: int | None, published: bool) -> None:
+    regime = replace(PUBLISHED, rate=0.01 if focal else PUBLISHED.rate) if published else SHORT
+    regime = replace(regime, epochs=epochs or regime.epochs)
+    make_field = training_field if published else partial(training_field, stands=0.25, blotted=0.6)
+    validation = [make_field(np.random.default_rng([1, number])) for number in range(24)]
+    torch.manual_seed(0)
+    network, fields_per_epoch = Hourglass(), 5000 if published else 1000
+    with tempfile.TemporaryDirectory() as folder:
+        for epoch in train_localizer(
+            network,
+            make_field,
+            fields_per_epoch,
+            regime,
+            focal and (focal, gain),
+            find_devices("auto")[0],
+            Path(folder),
+        ):
+            frozen = copy.deepcopy(network).cpu().eval()
+            f1 = localizer_f1(frozen, "focal" if focal else "l1", validation, np.arange(1, 10) / 10, 5).max()
+            print(f"Step {epoch.step}: loss {epoch.loss:.3g}, validation F1 {f1:.3f} within 5 px", flush=True)
+            output.write_bytes(network.to_bytes())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,69 @@
+"""Training CeDiRNet's localizer on synthetic direction fields, and scoring it on true ones."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from geocount.arrays import Array
+from geocount.evaluation.matching import match
+from geocount.evaluation.metrics import rates
+from geocount.methods.localizer import FAINTEST_PEAK, FOCAL_BALANCE, Hourglass, centres_of, focal_errors, l1_errors
+from geocount.model.network import compute
+from geocount.synthetic.fields import Field
+from geocount.training.loop import Epoch, Lesson, Schedule, fit
+from geocount.training.passes import Passes, Sample
+from geocount.training.regime import Regime
+
+
+def train_localizer(
+    network: Hourglass,
+    make_field: Callable[[np.random.Generator], Field],
+    fields_per_epoch: int,
+    regime: Regime,
+    focal: tuple[int, float] | None,
+    device: torch.device,
+    folder: Path,
+) -> Iterator[Epoch]:
+    """`focal` is the focal loss's power and gain, or None for the weighted L1 loss."""
+    assert regime.batch and regime.epochs and regime.rate
+    passes = Passes(fields_per_epoch, regime.batch, regime.hard_share, seed=0, least_share=0)
+
+    def samples(step: int) -> list[Sample]:
+        fields = (make_field(rng) for _, rng in passes.draws(step))
+        return [Sample(*field, np.ones(field.centres.shape, bool)) for field in fields]
+
+    def loss(maps: Tensor, centres: Tensor) -> Tensor:
+        if focal is None:
+            return l1_errors(maps, centres).mean()
+        power, gain = focal
+        return gain * focal_errors(maps, centres, power, FOCAL_BALANCE[power]).mean()
+
+    def points(maps: Tensor) -> Tensor:
+        return centres_of(maps, "focal" if focal else "l1", FAINTEST_PEAK)
+
+    lesson = Lesson(samples, passes, compute, loss, points, network.to_bytes)
+    schedule = Schedule(regime.epochs * passes.steps, math.inf, regime.rate, regime)
+    return fit(network, lesson, schedule, device, folder, lambda _: None)
+
+
+def localizer_f1(
+    localize: Callable[[Tensor], Tensor] | nn.Module,
+    kind: str,
+    fields: Sequence[Field],
+    thresholds: Array,
+    within_px: float,
+) -> Array:
+    """The F1 at each threshold, averaged over the fields."""
+    counts = []
+    for field in fields:
+        with torch.inference_mode():
+            rows = centres_of(localize(torch.from_numpy(field.directions)[None]), kind, 0).numpy()
+        for found in (rows[rows[:, 3] >= threshold, 1:3] for threshold in thresholds):
+            hits = len(match(found, field.points_px, within_px))
+            counts.append((hits, len(field.points_px) - hits, len(found) - hits))
+    f1: Array = rates(np.reshape(counts, (len(fields), -1, 3)))[..., 2].mean(axis=0)
+    return f1
