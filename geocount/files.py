@@ -1,6 +1,8 @@
 """Writing files so that they appear whole or not at all."""
 
 import hashlib
+import itertools
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -62,6 +64,22 @@ def output_folder(folder: Path) -> Iterator[None]:
         for parent in made:
             if parent.is_dir() and not any(parent.iterdir()):
                 parent.rmdir()
+
+
+def set_aside(path: Path) -> Path:
+    """Copy a file that may hold someone's work to the first free name of the form "survey.backup-1.gpkg"."""
+    names = (path.with_suffix(f".backup-{number}{path.suffix}") for number in itertools.count(1))
+    copy = next(name for name in names if not name.exists())
+    with scratch_beside(copy) as folder:
+        Path(shutil.copyfile(path, folder / "copy")).replace(copy)
+    return copy
+
+
+def database_sha256(path: Path) -> str:
+    """The checksum of a GeoPackage, less SQLite's header, whose counters move when QGIS merely opens it."""
+    with path.open("rb") as file:
+        file.seek(100)
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def digest(*parts: object) -> str:

@@ -60,6 +60,12 @@ def burn(area_px: Any, box: Box) -> Mask:
     return mask
 
 
+def outline(mask: Mask, transform: Affine) -> Any:
+    """The true pixels of `mask` as a MultiPolygon."""
+    shapes = features.shapes(mask.view(np.uint8), mask, transform=transform)
+    return shapely.MultiPolygon([shapely.geometry.shape(shape) for shape, _ in shapes])
+
+
 def area_misses(area: Layer, what: str) -> InputError:
     remedy = "check both in QGIS" if area.crs else "it has no CRS, so assign the one that it was drawn in"
     return InputError(f"{area.name} does not overlap {what}; {remedy}.")

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -20,15 +20,18 @@ from geocount.vector.names import layer_name, readable
 logger = logging.getLogger(__name__)
 
 VECTOR_SUFFIXES = (".gpkg", ".shp", ".geojson", ".fgb", ".parquet", ".kml", ".kmz", ".gpx", ".gml")
+# Which of a survey's layers is meant.
+_SURVEY_LAYERS = {"Point": "trees", "Polygon": "blocks"}
 
 
 @dataclass(frozen=True)
 class Layer:
-    """Geometries, none of them missing or empty, and their CRS as WKT."""
+    """Geometries, none of them missing or empty, their CRS as WKT and, if asked for, a table of attributes."""
 
     name: str
     geometries: Array
     crs: str | None
+    attributes: Any = field(default=None, compare=False)
 
 
 def split_layer_name(location: Any) -> tuple[Path, str | None]:
@@ -39,8 +42,11 @@ def split_layer_name(location: Any) -> tuple[Path, str | None]:
     return Path(path).expanduser(), layer or None
 
 
-def read_layer(location: Any, kind: str) -> Layer:
-    """Read a file, or take a GeoDataFrame. Among several layers, those of `kind` ("Point", "Polygon") win."""
+def read_layer(location: Any, kind: str, *, attributes: bool = False, most: int | None = None) -> Layer:
+    """Read a file, or take a GeoDataFrame. Among several layers, those of `kind` ("Point", "Polygon") win.
+
+    A file of over `most` features is refused before it is read.
+    """
     if isinstance(location, geopandas.GeoDataFrame | geopandas.GeoSeries):
         name, frame = "The given table", location
     else:
@@ -49,7 +55,7 @@ def read_layer(location: Any, kind: str) -> Layer:
             raise InputError(f"{path} does not exist; check the path.")
         try:
             with readable(path) as plain:
-                name, frame = str(location), _read(plain, path, layer, kind)
+                name, frame = str(location), _read(plain, path, layer, kind, attributes, most)
         except InputError:
             raise
         except (DataSourceError, DataLayerError, OSError, ValueError, shapely.errors.GEOSException) as error:
@@ -66,17 +72,20 @@ def read_layer(location: Any, kind: str) -> Layer:
     # GeoJSON without a CRS is declared lon/lat even when it holds map coordinates.
     if crs and horizontal(crs).is_geographic and len(geometries):
         crs = crs if np.median(np.abs(shapely.bounds(geometries[:1000])).max(axis=1)) <= 360 else None
-    return Layer(name, geometries, crs)
+    if not attributes:
+        return Layer(name, geometries, crs)
+    table = geopandas.GeoDataFrame(geometry=frame) if isinstance(frame, geopandas.GeoSeries) else frame
+    return Layer(name, geometries, crs, table.drop(columns=table.geometry.name)[~absent].reset_index(drop=True))
 
 
-def _read(plain: Path, path: Path, layer: str | None, kind: str) -> Any:
+def _read(plain: Path, path: Path, layer: str | None, kind: str, attributes: bool, most: int | None) -> Any:
     if path.suffix.lower() == ".parquet":
         return geopandas.read_parquet(plain)
     if layer is None:
         layers = {name: shape for name, shape in pyogrio.list_layers(plain) if shape}
         if not layers:
             raise ValueError("it holds no geometry")
-        names = list(layers)
+        names = [_SURVEY_LAYERS[kind]] if {*_SURVEY_LAYERS.values(), "gaps"} <= set(layers) else list(layers)
         if len(names) > 1:
             names = [name for name in names if pyogrio.read_info(plain, name)["features"]] or names[:1]
             names = [name for name in names if kind in layers[name]] or names
@@ -89,4 +98,6 @@ def _read(plain: Path, path: Path, layer: str | None, kind: str) -> Any:
                 f"{path} has several layers ({', '.join(names)}); name one, as '{path}|layername={names[0]}'."
             )
         layer = names[0]
-    return pyogrio.read_dataframe(plain, layer=layer, columns=[], force_2d=True)
+    if most is not None and pyogrio.read_info(plain, layer)["features"] > most:
+        raise InputError(f"{path} is over the limit of {most:,} features; split it into sites.")
+    return pyogrio.read_dataframe(plain, layer=layer, columns=None if attributes else [], force_2d=True)

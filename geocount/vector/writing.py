@@ -1,5 +1,6 @@
 """Point layers in every output format, written whole or not at all."""
 
+import csv
 import json
 import shutil
 import sqlite3
@@ -8,16 +9,17 @@ import warnings
 from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import geopandas
+import pandas
 import pyogrio
 import shapely
 from pyogrio.errors import DataLayerError, DataSourceError
 
 from geocount.arrays import Array
 from geocount.errors import InputError, OutputError
-from geocount.files import check_writable, scratch_beside, unwritable
+from geocount.files import check_writable, scratch_beside, unwritable, write_bytes
 from geocount.raster.grid import LON_LAT, on_earth, reproject
 from geocount.vector.names import layer_name, misread
 
@@ -105,6 +107,35 @@ def write_layer(
         (folder / draft.name).replace(path)
 
 
+class StyledLayer(NamedTuple):
+    frame: Any
+    geometry_type: str
+    qml: str
+
+
+def write_layers(layers: dict[str, StyledLayer], path: Path, record: dict[str, Any]) -> None:
+    """Write a GeoPackage afresh, with its QGIS styles inside. The first layer carries the record."""
+    styles = [
+        {
+            **dict.fromkeys(("f_table_catalog", "f_table_schema"), ""),
+            **{"f_table_name": name, "f_geometry_column": "geom", "styleName": name, "styleQML": layer.qml},
+            **{"styleSLD": "", "useAsDefault": True, "description": "", "owner": "", "ui": "", "update_time": ""},
+        }
+        for name, layer in layers.items()
+    ]
+    with scratch_beside(path) as folder, tempfile.TemporaryDirectory() as elsewhere:
+        draft = (Path(elsewhere) if misread(folder) else folder) / "layers.gpkg"
+        try:
+            for number, (name, layer) in enumerate(layers.items()):
+                metadata = None if number else {RECORD_KEY: json.dumps(record)}
+                _write(layer.frame, draft, name, layer.geometry_type, layer_metadata=metadata)
+            pyogrio.write_dataframe(pandas.DataFrame(styles), draft, "layer_styles", layer_options={"FID": "id"})
+        except (DataSourceError, DataLayerError) as error:
+            raise unwritable(path, error) from error
+        _check_closed(path)
+        Path(shutil.move(draft, folder / "ready.gpkg")).replace(path)
+
+
 def _write(frame: Any, path: Path, layer: str, geometry_type: str, **options: Any) -> None:
     suffix = path.suffix
     if suffix == ".parquet":
@@ -130,10 +161,27 @@ def _write_csv(frame: Any, path: Path) -> None:
         table["lon"], table["lat"] = reproject(points, crs, LON_LAT).round(8).T
     if not (crs and frame.crs.is_geographic):
         table["x"], table["y"] = points.round(3).T
-    for name in table.columns:  # a spreadsheet would run text that starts like a formula
+    _as_text(table).to_csv(path, index=False)
+
+
+def _as_text(table: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula."""
+
+    def guarded(values: Any) -> Any:
+        return values.astype("string").str.replace(r"^(?=\s*[=+\-@])", "'", regex=True)
+
+    table = table.copy()
+    for name in table.columns:
         if table[name].dtype.kind not in "iufb":
-            table[name] = table[name].str.replace(r"^(?=\s*[=+\-@])", "'", regex=True)
-    table.to_csv(path, index=False)
+            table[name] = guarded(table[name])
+    return table.set_axis(guarded(table.columns), axis=1)
+
+
+def write_table(table: Any, path: Path) -> None:
+    """A CSV file for spreadsheets, with all text in quotes."""
+    text = _as_text(table).to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC)
+    # Excel reads UTF-8 only after a byte order mark, which plain ASCII is better without.
+    write_bytes(path, text.encode("ascii" if text.isascii() else "utf-8-sig"))
 
 
 def _check_closed(path: Path) -> None:

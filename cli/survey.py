@@ -1,0 +1,65 @@
+from typing import Any
+
+import click
+
+import geocount
+from geocount.cli.common import Result, overwrite_option, pixel_size_option, reporting
+
+
+@click.command()
+@click.argument("points", metavar="POINTS")
+@click.option(
+    "-o", "--output", metavar="DIR", required=True, help="The folder for survey.gpkg, the report and the rest."
+)
+@click.option("--raster", metavar="RASTER", multiple=True, help="The imagery: for crowns, checks and the report's map.")
+@click.option("--blocks", metavar="POLYGONS", help="Count within these polygons.  [default: a grid of hectares]")
+@click.option("--block-name", metavar="COLUMN", help="The column that names the blocks.  [default: the likeliest]")
+@click.option("--previous", metavar="POINTS", help="An earlier survey's trees, to find those lost and new.")
+@click.option("--previous-raster", metavar="RASTER", multiple=True, help="Its imagery, to confirm new trees.")
+@click.option("--checked", metavar="POINTS", help="The trees as corrected inside the audit plots.")
+@click.option("--audit-plots", default=60, show_default=True, help="How many plots to draw.")
+@click.option("--seed", default=0, show_default=True, help="Decides which plots are drawn.")
+@click.option("--bands", metavar="3,2,1,5", help="The numbers of the red, green, blue and, if any, NIR bands.")
+@pixel_size_option
+@click.option("--title", help="The report's title.  [default: the folder's name]")
+@overwrite_option
+@reporting
+def survey(**options: Any) -> Result:
+    """Turn points into blocks, rows, gaps, crowns, change and a report."""
+    summary = geocount.survey(**options).summary
+    return Result(summary, "\n".join([*describe(summary), f"Wrote {summary['output']}; open {summary['report']}"]))
+
+
+def headline(summary: dict[str, Any]) -> str:
+    text = f"{summary['count']:,} tree{'s' * (summary['count'] != 1)}"
+    if summary["outside_blocks"]:
+        text += f", of which {summary['count'] - summary['outside_blocks']:,} in the blocks,"
+    text += f" on {summary['hectares']:,.2f} ha"
+    if summary["trees_per_hectare"] is not None:
+        text += f" ({summary['trees_per_hectare']:,.1f} per ha)"
+    return text + (f", {summary['gaps']:,} gaps" if summary["rows"] else "")
+
+
+def describe(summary: dict[str, Any]) -> list[str]:
+    lines, crowns, change, audit = [headline(summary)], summary["crowns"], summary["change"], summary["audit"]
+    if summary["stocking_pct"] is not None:
+        lines.append(
+            f"Planting: {summary['pattern']}, {summary['spacing_m']:.1f} m by {summary['row_spacing_m']:.1f} m, "
+            f"{summary['stocking_pct']}% stocked; {summary['rows']:,} rows, "
+            f"{summary['off_pattern']:,} trees off the pattern"
+        )
+    if summary["irregular"]:
+        lines.append(f"Irregular: {summary['irregular']:,} trees stand in no rows, so no gaps are marked among them")
+    if crowns and crowns["median_m"]:
+        lines.append(f"Crowns: median {crowns['median_m']:.1f} m, {crowns['weak']:,} weak trees")
+    if change:
+        lines.append(
+            f"Change: {change['kept']:,} kept, {change['lost']:,} lost ({change['lost_confirmed']:,} confirmed), "
+            f"{change['new']:,} new ({change['new_confirmed']:,} confirmed), "
+            f"{change['unseen']:,} seen by one survey only"
+        )
+    if audit["estimate"] is not None:
+        lines.append(
+            f"Audit: {audit['estimate']:,} trees, with a 95% interval of {audit['low']:,} to {audit['high']:,}"
+        )
+    return lines

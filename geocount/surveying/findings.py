@@ -1,0 +1,164 @@
+"""Working out a survey from its inputs."""
+
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas
+
+from geocount.arrays import Array
+from geocount.raster.mosaic import Mosaic
+from geocount.surveying.blocks import Blocks, hectare_grid, user_blocks
+from geocount.surveying.change import TREE, Evidence, Pairing, check_shared, judge, pair_up
+from geocount.surveying.cloud import Cloud
+from geocount.surveying.gaps import Sites, are_gaps, vacant_sites
+from geocount.surveying.ground import Ground, ground_around, recorded_ground
+from geocount.surveying.ids import completed, last_id, own_ids
+from geocount.surveying.imagery import Scan, check_shows, scan
+from geocount.surveying.likeness import choose_examples, tree_likeness
+from geocount.surveying.pattern import Pattern, find_pattern
+from geocount.surveying.plane import Plane
+from geocount.surveying.points import Points
+from geocount.surveying.rows import Rows, number_rows
+from geocount.vector.layers import Layer
+
+logger = logging.getLogger(__name__)
+
+_NOWHERE = np.empty(0, complex)
+
+
+@dataclass(frozen=True)
+class Flight:
+    """One date's trees and its imagery, if there is any."""
+
+    points: Points
+    mosaics: list[Mosaic]
+
+
+@dataclass(frozen=True)
+class Changes:
+    """`table` and `places` cover this survey's trees, and then those that only the earlier one has."""
+
+    table: Any
+    places: Array
+    shift_m: Array
+
+
+@dataclass(frozen=True)
+class Findings:
+    """`block` is for the trees and then the gaps; -1 is outside every block."""
+
+    plane: Plane
+    points: Points
+    trees: Cloud
+    ids: Any
+    last_id: int
+    ground: Ground
+    blocks: Blocks
+    block: Array
+    pattern: Pattern
+    gaps: Sites
+    gap_likeness: Array
+    rows: Rows
+    imagery: Scan | None
+    changes: Changes | None
+
+
+def find(plane: Plane, now: Flight, then: Flight | None, block_layer: Layer | None, *, progress: bool) -> Findings:
+    trees = Cloud(now.points.on(plane))
+    pattern = find_pattern(trees)
+    sites = vacant_sites(trees, pattern)
+    earlier = None if then is None else Cloud(then.points.on(plane))
+    pairing = None if earlier is None else pair_up(earlier, trees)
+    disputed = (pairing.moved[pairing.gone], trees.places[pairing.arrived]) if pairing else (_NOWHERE, _NOWHERE)
+    ground, imagery, (site_likeness, gone_now, arrived_now) = _look(
+        plane, now, trees, sites.places[sites.bridged], (sites.places, *disputed), crowns=True, progress=progress
+    )
+    blocks = user_blocks(block_layer, plane, ground) if block_layer else hectare_grid(ground, trees.places)
+
+    changes = None
+    if then is not None and earlier is not None and pairing is not None:
+        probes = earlier.places[pairing.gone], pairing.arrived_then
+        seen, _, (gone_then, arrived_then) = _look(
+            plane, then, earlier, _NOWHERE, probes, crowns=False, progress=progress
+        )
+        check_shared(seen, ground, then.points.name)
+        table = judge(pairing, trees, seen, ground, Evidence(gone_now, gone_then, arrived_now, arrived_then))
+        table.insert(0, "id", _inherited_ids(then.points, pairing))
+        ids, last = table["id"][: len(trees)], last_id(table["id"], then.points.record)
+        changes = Changes(table, np.r_[trees.places, disputed[0]], pairing.shift_m)
+    else:
+        ids = own_ids(now.points)
+        last = last_id(ids, now.points.record)
+
+    site_block = blocks.locate(sites.places) if blocks.from_user else np.zeros(len(sites), int)
+    plantable = (site_block >= 0) & (ground.holds(sites.places) if ground.imaged else True)
+    is_gap = are_gaps(trees, pattern, sites, plantable)
+    if pairing is not None:  # a tree that stood here before, and that the imagery still shows, was only missed
+        is_gap &= Cloud(disputed[0][gone_now >= TREE]).nearest(sites.places)[0] > pairing.spacing_m / 2
+    gaps = sites[is_gap]
+    block = blocks.locate(np.r_[trees.places, gaps.places])
+    rows = number_rows(pattern, gaps, block * blocks.from_user)
+    if outside := (block[: len(trees)] < 0).sum():
+        logger.info("%d trees lie outside every block.", outside)
+    return Findings(
+        plane,
+        now.points,
+        trees,
+        ids,
+        last,
+        ground,
+        blocks,
+        block,
+        pattern,
+        gaps,
+        site_likeness[is_gap],
+        rows,
+        imagery,
+        changes,
+    )
+
+
+def seen_ground(plane: Plane, flight: Flight, trees: Cloud, *, progress: bool) -> Ground:
+    known = recorded_ground(flight.points, plane)
+    return known or _look(plane, flight, trees, _NOWHERE, (), crowns=False, progress=progress)[0]
+
+
+def _look(
+    plane: Plane,
+    flight: Flight,
+    trees: Cloud,
+    open_sites: Array,
+    probes: tuple[Array, ...],
+    *,
+    crowns: bool,
+    progress: bool,
+) -> tuple[Ground, Scan | None, list[Array]]:
+    """The ground that a flight saw, what its imagery gave, and how like a tree each set of probes looks."""
+    ground = recorded_ground(flight.points, plane)
+    if not flight.mosaics:
+        return ground or ground_around(trees), None, [np.full(len(places), np.nan) for places in probes]
+    check_shows(flight.mosaics, plane, trees, flight.points.name)
+    examples = choose_examples(trees, open_sites)
+    imagery = scan(
+        flight.mosaics, plane, trees, np.concatenate([examples.places, *probes]), crowns=crowns, progress=progress
+    )
+    if ground is None:
+        ground = imagery.ground
+        if (beyond := ~ground.holds(trees.places)).sum() > 0.02 * len(trees):
+            logger.warning(
+                "%d trees of %s lie off the imagery; their ground is taken from their outline.",
+                beyond.sum(),
+                flight.points.name,
+            )
+            ground = ground.joined(ground_around(Cloud(trees.places[beyond])))
+    likeness = tree_likeness(examples, imagery.looks)
+    return ground, imagery, np.split(likeness, np.cumsum([len(places) for places in probes])[:-1])
+
+
+def _inherited_ids(earlier: Points, pairing: Pairing) -> Any:
+    """For this survey's trees and then the gone ones."""
+    old = own_ids(earlier)
+    ids = pandas.Series(old.array.take(np.r_[pairing.earlier_of, pairing.gone], allow_fill=True))
+    return completed(ids, last_id(old, earlier.record))

@@ -1,0 +1,82 @@
+"""Planted and natural stands as bare points, with their truth. Places are complex numbers, in metres."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial import cKDTree
+
+from geocount.evaluation.matching import match
+from geocount.surveying.cloud import to_xy
+
+# Step along the row, distance between rows, and each row's shift in steps (None: any).
+LAYOUTS = {
+    "triangular": (9, 9 * 3**0.5 / 2, 0.5),
+    "square": (7, 7, 0),
+    "wide rows": (4, 7, 0),
+    "unaligned rows": (3, 7, None),
+    "hedgerow": (1.5, 5, None),
+}
+
+
+class Stand(NamedTuple):
+    """`cells` holds each tree's row and its place in it."""
+
+    trees: np.ndarray
+    cells: np.ndarray
+    gaps: np.ndarray
+    step_m: float
+
+
+def plant(layout, seed, *, size=40, lost=0.05, jitter=0.08, bend=0, road=0, holes=False, angle=None):
+    """A field `size` trees across. Rows wave by `bend` spacings, and a winding road is `road` spacings wide."""
+    rng = np.random.default_rng(seed)
+    step, gap, stagger = LAYOUTS[layout]
+    room = (step * gap) ** 0.5
+    half = size * room / 2
+    row, place = np.mgrid[-size : size + 1, -2 * size : 2 * size + 1].reshape(2, -1)
+    shift = rng.random(2 * size + 1)[row] if stagger is None else stagger * (row % 2)
+    along = (place + shift) * step
+    sites = along + 1j * (row * gap + bend * room * np.sin(along / (7 * room)))
+    sites = (sites + complex(*rng.random(2)) * step) * np.exp(1j * (rng.uniform(0, np.pi) if angle is None else angle))
+    planted = (np.abs(sites.real) < 1.1 * half) & (np.abs(sites.imag) < half / 1.1)
+    turned = sites * np.exp(1j * rng.uniform(0, np.pi))
+    planted &= np.abs(turned.imag - 1.5 * room * np.sin(turned.real / (8 * room))) >= road * room / 2
+    gone = rng.random(len(sites)) < lost
+    if holes:
+        centres = np.flatnonzero(planted & (np.abs(sites) < 0.75 * half) & (np.abs(turned.imag) > 7 * room))
+        patch, *runs = rng.choice(centres, 4)
+        gone |= np.abs(sites - sites[patch]) < 2.2 * room
+        for run in runs:
+            gone |= (row == row[run]) & (np.abs(place - place[run]) <= rng.integers(1, 4))
+    standing = planted & ~gone
+    trees = sites[standing] + rng.normal(0, jitter * step, (standing.sum(), 2)) @ (1, 1j)
+    return Stand(trees, np.column_stack([row, place + shift])[standing], sites[planted & gone], step)
+
+
+def natural(seed, count=2000, apart=0.0):
+    """Trees at random, none nearer to another than `apart` times the mean spacing of 8 m."""
+    rng = np.random.default_rng(seed)
+    places = rng.uniform(0, 8 * count**0.5, (count * (12 if apart else 1), 2))
+    keep, index = np.ones(len(places), bool), cKDTree(places)
+    for tree, rivals in enumerate(index.query_ball_point(places, 8 * apart)):
+        if keep[tree]:
+            keep[rivals] = False
+            keep[tree] = True
+    return places[keep][:count] @ (1, 1j)
+
+
+def hits(found, truth, within):
+    return len(match(to_xy(found), to_xy(truth), within)) if len(found) and len(truth) else 0
+
+
+def right_row_share(stand, rows, layout):
+    """Each true row is matched to one found row. Square and triangular patterns have rows in several directions."""
+    row, place = stand.cells.T
+    readings = {"square": [row, place], "triangular": [row, place + row / 2, place - row / 2]}.get(layout, [row])
+    shares = []
+    for truth in readings:
+        pairs, counts = np.unique(np.column_stack([truth, rows])[rows > 0], axis=0, return_counts=True)
+        order = np.argsort(-counts)
+        best = np.intersect1d(*(np.unique(side[order], return_index=True)[1] for side in pairs.T))
+        shares.append(counts[order][best].sum() / len(rows))
+    return max(shares)
