@@ -1,17 +1,15 @@
-"""Accuracy on real imagery: python benchmarks/accuracy.py [bundled] [tiling] [clicks] [encoders] [folds] [urban]
+"""Accuracy on real imagery: python benchmarks/accuracy.py [tiling] [clicks] [encoders] [folds] [urban]
 
 The last four train, for about 9, 5, 12 and 15 minutes on two cores.
 """
 
-import sys
 import timeit
 from contextlib import closing
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import shapely
-from measure import data_folder, geocount, header, row
+from measure import WORK, data_folder, geocount, header, row, run_parts
 
 from geocount import detect, evaluate
 from geocount.model.file import load_model
@@ -19,7 +17,6 @@ from geocount.runtime.local import open_engine
 from geocount.training.dataset import load_dataset
 from geocount.vector.writing import point_frame
 
-WORK = Path("build/benchmarks").absolute()
 SCORES = ("Labels", "Found", "Count", "Precision", "Recall", "F1")
 FOREST = "forest/2019_YELL_2_541000_4977000_image_crop.png"
 
@@ -27,14 +24,6 @@ FOREST = "forest/2019_YELL_2_541000_4977000_image_crop.png"
 def cells(scores: dict[str, Any]) -> list[str]:
     counts = [f"{scores['labels']:,}", f"{scores['found']:,}", f"{scores['count']['bias_percent']:+.1f}%"]
     return [*counts, *(f"{scores[name]:.3f}" for name in ("precision", "recall", "f1"))]
-
-
-def bundled() -> None:
-    header("Scene", *SCORES)
-    for name, within, pixel_size in (("palm/strip2.tif", 2, None), ("palm/estate.tif", 2, None), (FOREST, 1.5, 0.1)):
-        raster = data_folder() / name
-        labels = raster.with_suffix(".xml" if name == FOREST else ".gpkg")
-        row(name, *cells(evaluate(detect(raster, pixel_size=pixel_size), labels, within=within)))
 
 
 def tiling() -> None:
@@ -76,7 +65,7 @@ def encoders() -> None:
         options = ("--init", "imagenet", "--encoder", encoder, "--within", "6m", "--steps", 1000)
         run = geocount("train", tiles / "train", "--val", tiles / "val", *options, "-o", WORK / "encoder")
         model = load_model(WORK / "encoder")
-        with closing(open_engine(model, "auto")) as engine:
+        with closing(open_engine(model, "auto", compiled=True)) as engine:
             batch = [np.full((512, 512, len(model.card.bands)), 100, np.uint8)] * 40
             seconds = min(timeit.repeat(lambda: engine.find(batch, 0.5), number=1, repeat=3))  # noqa: B023
         row(
@@ -105,7 +94,4 @@ def urban() -> None:
 
 
 if __name__ == "__main__":
-    WORK.mkdir(parents=True, exist_ok=True)
-    parts = {part.__name__: part for part in (bundled, tiling, clicks, encoders, folds, urban)}
-    for name in sys.argv[1:] or parts:
-        parts[name]()
+    run_parts(tiling, clicks, encoders, folds, urban)

@@ -5,10 +5,12 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 GEOCOUNT = [sys.executable, "-m", "geocount"]
+WORK = Path("build/benchmarks").absolute()
 
 
 class Run(NamedTuple):
@@ -57,3 +59,13 @@ def header(*titles: str) -> None:
     print()
     row(*titles)
     row(*["---"] * len(titles))
+
+
+def run_parts(*parts: Callable[[], None]) -> None:
+    """Run the parts that the command line names, or all."""
+    WORK.mkdir(parents=True, exist_ok=True)
+    by_name = {part.__name__: part for part in parts}
+    if unknown := set(sys.argv[1:]) - set(by_name):
+        sys.exit(f"There is no part {unknown.pop()}; choose from {', '.join(by_name)}.")
+    for name in sys.argv[1:] or by_name:
+        by_name[name]()

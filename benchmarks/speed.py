@@ -1,48 +1,85 @@
-"""Time and memory of whole commands: python benchmarks/speed.py [estate] [points] [refusals] [mosaics]
+"""Time and memory of whole commands: python benchmarks/speed.py [PART...]
 
-"mosaics" builds 6 GB of rasters in build/benchmarks, once.
+The parts are detect, others, rivals, tenfold, points, refusals and gpu. They build 12 GB of rasters in
+build/benchmarks, once. GEOCOUNT_LAYOUTS may name some of jpeg, deflate and lzw.
 """
 
+import json
+import os
 import resource
 import subprocess
 import sys
 import time
-from pathlib import Path
-from xml.sax.saxutils import escape
+from functools import cache
 
 import numpy as np
 import rasterio
-import rasterio.shutil
-from measure import GEOCOUNT, data_folder, decode, geocount, header, row, timed
+from inputs import LAYOUTS, PAPER_SIZE, SIZES, built, estate, repeat
+from measure import GEOCOUNT, WORK, Run, data_folder, decode, geocount, header, row, run_parts, timed
+from rivals import gpu, rivals
 
-WORK = Path("build/benchmarks").absolute()
-PAPER_SIZE = (64_273, 27_839)
-LAYOUTS = {
-    "tiled JPEG": {"tiled": True, "blockxsize": 512, "blockysize": 512, "compress": "jpeg", "photometric": "ycbcr"},
-    "LZW in one-row strips": {"blockysize": 1, "compress": "lzw", "predictor": 2},
-}
+CHOSEN = os.environ.get("GEOCOUNT_LAYOUTS", " ".join(LAYOUTS)).split()
+REPEATS = {"clip": 3, "estate": 3}
+TITLES = ("Decode, s", "CLI, s", "Times the decode", "Peak MB", "Python, s", "Times the decode", "Peak MB")
+TREES = WORK / "trees.gpkg"
 
 
-def estate() -> None:
-    raster, output = data_folder() / "palm/estate.tif", WORK / "trees.gpkg"
-    baseline = decode(raster, 5)
-    api = "import sys, geocount; geocount.detect(*sys.argv[1:], overwrite=True)"
-    header("Estate, 495 megapixels", "Seconds", "Times the decode", "Peak MB")
-    for name, run in {
-        "Decode only": baseline,
-        "`geocount detect`": geocount("detect", raster, "-o", output, repeats=5),
-        "`geocount.detect()`": timed(sys.executable, "-c", api, raster, output, repeats=5),
-    }.items():
-        row(name, f"{run.seconds:.1f}", f"{run.seconds / baseline.seconds:.1f}", f"{run.peak_mb:,.0f}")
-    small = geocount("detect", data_folder() / "unlabelled/orchard.tif", "-o", output, repeats=3)
-    tiles = geocount("detect", data_folder() / "urban/train", "-o", f"{WORK}/tiles/")
-    header("Command", "Seconds", "Peak MB")
-    for name, run in {
-        "`geocount --help`": timed(*GEOCOUNT, "--help", repeats=5),
-        "`detect`, 4 megapixels": small,
-        f"`detect`, {len(tiles.result['rasters'])} small tiles to a file each": tiles,
-    }.items():
-        row(name, f"{run.seconds:.2f}", f"{run.peak_mb:,.0f}")
+@cache
+def baseline_s(size: str, layout: str) -> float:
+    decode(built(size, layout))  # which warms the file cache
+    return decode(built(size, layout), REPEATS.get(size, 1)).seconds
+
+
+def both_ways(command: str, *arguments: object, repeats: int = 1, **options: object) -> tuple[Run, Run]:
+    """The same call from the command line and from Python, each as a whole process."""
+    words = [word for name, value in options.items() for word in (f"--{name}", value)]
+    call = f"import geocount, json, sys; geocount.{command}(*sys.argv[2:], **json.loads(sys.argv[1]), overwrite=True)"
+    return (
+        geocount(command, *arguments, *words, repeats=repeats),
+        timed(sys.executable, "-c", call, json.dumps(options, default=str), *arguments, repeats=repeats),
+    )
+
+
+def report(names: tuple[str, ...], decode_s: float, runs: tuple[Run, Run]) -> None:
+    cells = ((f"{run.seconds:.1f}", f"{run.seconds / decode_s:.1f}", f"{run.peak_mb:,.0f}") for run in runs)
+    row(*names, f"{decode_s:.1f}", *(cell for own in cells for cell in own))
+
+
+def detect() -> None:
+    geocount("detect", built("clip", "jpeg"), "-o", TREES)  # compiles the model
+    header("Input", "Layout", *TITLES)
+    for size in SIZES:
+        for layout in CHOSEN:
+            decode_s, output = baseline_s(size, layout), f"{WORK}/found/" if size == "tiles" else TREES
+            runs = both_ways("detect", built(size, layout), output=output, repeats=REPEATS.get(size, 1))
+            report((size, layout), decode_s, runs)
+
+
+def others() -> None:
+    """`train` takes 100 steps, so that its reading, validation and report show beside them."""
+    labels, plan = estate().with_suffix(".gpkg"), WORK / "survey.toml"
+    header("Command", "Input", "Layout", *TITLES)
+    for size in SIZES:
+        for layout in CHOSEN:
+            raster, decode_s = built(size, layout), baseline_s(size, layout)
+            geocount("detect", raster, "-o", TREES)
+            plan.write_text(f"output = 'sites'\n[[site]]\nname = 'site'\nraster = '{raster}'\n")
+            for command, arguments, options in (
+                ("train", [raster], {"labels": labels, "steps": 100, "output": WORK / "run"}),
+                ("evaluate", [TREES, labels], {"within": "2m"}),
+                ("survey", [TREES], {"raster": raster, "output": WORK / "survey"}),
+                ("run", [plan], {}),
+            ):
+                report((f"`{command}`", size, layout), decode_s, both_ways(command, *arguments, **options))
+
+
+def tenfold() -> None:
+    header("VRT of ten mosaics", "Trees", "Seconds", "Times the decode", "Peak MB")
+    for layout in CHOSEN:
+        raster = repeat(built("mosaic", layout), WORK / "tenfold.vrt", 2 * PAPER_SIZE[0], 5 * PAPER_SIZE[1])
+        run = geocount("detect", raster, "-o", TREES)
+        ratio = run.seconds / baseline_s("mosaic", layout) / 10
+        row(layout, f"{run.result['count']:,}", f"{run.seconds:.0f}", f"{ratio:.1f}", f"{run.peak_mb:,.0f}")
 
 
 def points() -> None:
@@ -102,50 +139,5 @@ def refusals() -> None:
         row(name, f"{time.perf_counter() - started:.1f}")
 
 
-def repeat(source: Path, path: Path, width: int, height: int) -> Path:
-    """A VRT that fills `width` by `height` with copies of `source`."""
-    with rasterio.open(source) as dataset:
-        size = f'xSize="{dataset.width}" ySize="{dataset.height}"'
-        corners = [(x, y) for y in range(0, height, dataset.height) for x in range(0, width, dataset.width)]
-        place = f"<SRS>{dataset.crs}</SRS><GeoTransform>{str(dataset.transform.to_gdal())[1:-1]}</GeoTransform>"
-    bands = ""
-    for band, colour in enumerate(("Red", "Green", "Blue"), 1):
-        copies = "".join(
-            f"<SimpleSource><SourceFilename>{escape(str(source))}</SourceFilename><SourceBand>{band}</SourceBand>"
-            f'<SrcRect xOff="0" yOff="0" {size}/><DstRect xOff="{x}" yOff="{y}" {size}/></SimpleSource>'
-            for x, y in corners
-        )
-        bands += f'<VRTRasterBand dataType="Byte"><ColorInterp>{colour}</ColorInterp>{copies}</VRTRasterBand>'
-    path.write_text(f'<VRTDataset rasterXSize="{width}" rasterYSize="{height}">{place}{bands}</VRTDataset>')
-    return path
-
-
-def mosaics() -> None:
-    width, height = PAPER_SIZE
-    header("Mosaic", "Megapixels", "Trees", "Seconds", "ms per megapixel", "Times the decode", "Peak MB")
-    for name, layout in LAYOUTS.items():
-        path = WORK / f"mosaic-{layout['compress']}.tif"
-        if not path.exists():
-            source = repeat(data_folder() / "palm/estate.tif", WORK / "estates.vrt", width, height)
-            with rasterio.Env(GDAL_CACHEMAX=1 << 30):
-                rasterio.shutil.copy(source, WORK / "draft.tif", bigtiff="yes", num_threads="all_cpus", **layout)
-            (WORK / "draft.tif").replace(path)
-        baseline_s = decode(path, 3).seconds
-        for copies, raster in ((1, path), (10, repeat(path, path.with_suffix(".vrt"), 2 * width, 5 * height))):
-            run, megapixels = geocount("detect", raster, "-o", WORK / "trees.gpkg"), copies * width * height / 1e6
-            row(
-                name if copies == 1 else "VRT of ten of those",
-                f"{megapixels:,.0f}",
-                f"{run.result['count']:,}",
-                f"{run.seconds:.1f}",
-                f"{1000 * run.seconds / megapixels:.1f}",
-                f"{run.seconds / baseline_s / copies:.1f}",
-                f"{run.peak_mb:,.0f}",
-            )
-
-
 if __name__ == "__main__":
-    WORK.mkdir(parents=True, exist_ok=True)
-    parts = {part.__name__: part for part in (estate, points, refusals, mosaics)}
-    for name in sys.argv[1:] or parts:
-        parts[name]()
+    run_parts(detect, others, rivals, tenfold, points, refusals, gpu)

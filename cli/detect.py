@@ -20,7 +20,7 @@ from geocount.cli.common import Result, bands_option, device_option, overwrite_o
     "--resolution",
     default="auto",
     metavar="auto|native|25cm",
-    help="Working pixel size.  [default: auto, the model's own]",
+    help="Working pixel size.  [default: auto, which fits the trees; for a trained model, its own]",
 )
 @click.option("--area", metavar="POLYGONS", help="Search only inside these polygons.")
 @bands_option
@@ -60,5 +60,12 @@ def describe(summary: dict[str, Any]) -> str:
     lines = [f"{each['raster']}: {_totals(each)}" for each in summary["rasters"] if len(summary["rasters"]) > 1]
     lines += [f"{failure['raster']}: FAILED, and not counted" for failure in summary["failed"]]
     resolution = f" at {100 * summary['resolution_m']:.3g} cm a pixel" if summary["resolution_m"] else ""
-    lines += [f"{_totals(summary)}, found{resolution} in {summary['seconds']:.1f} s", f"Wrote {summary['output']}"]
+    if not resolution and len(summary["rasters"]) == 1:
+        resolution = f" at {1 / summary['reduction']:.0%} of full size"
+    lines.append(f"{_totals(summary)}, found{resolution} in {summary['seconds']:.1f} s")
+    if summary["fit"] is not None:
+        lines.append(
+            f"Fit {summary['fit']:.2f} of 1" + ("" if summary["reliable"] else ": UNRELIABLE, see the warning")
+        )
+    lines.append(f"Wrote {summary['output']}")
     return "\n".join(lines)

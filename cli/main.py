@@ -12,6 +12,9 @@ from geocount.cli.demo import demo
 from geocount.cli.detect import detect
 from geocount.cli.evaluate import evaluate
 from geocount.cli.info import info
+from geocount.cli.reproduce import reproduce
+from geocount.cli.run import run
+from geocount.cli.survey import survey
 from geocount.cli.train import train
 
 
@@ -20,14 +23,14 @@ class _Group(click.Group):
         try:
             return super().invoke(ctx)
         except KeyboardInterrupt:
-            resumable = ctx.invoked_subcommand in ("detect", "train")
+            resumable = ctx.invoked_subcommand in ("detect", "reproduce", "run", "train")
             click.echo("\nStopped." + " The same command carries on from the finished work." * resumable, err=True)
             sys.exit(130)
 
 
 @click.group(
     cls=_Group,
-    commands=[demo, detect, evaluate, info, train],
+    commands=[demo, detect, evaluate, info, reproduce, run, survey, train],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(__version__, prog_name="geocount")

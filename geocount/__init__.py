@@ -10,10 +10,13 @@ if TYPE_CHECKING:
     from geocount.pipelines.detect import detect
     from geocount.pipelines.evaluate import evaluate
     from geocount.pipelines.info import info
+    from geocount.pipelines.reproduce import reproduce
+    from geocount.pipelines.run import run
+    from geocount.pipelines.survey import survey
     from geocount.pipelines.train import train
 
 __version__ = "0.1.0"
-__all__ = ["BatchError", "GeocountError", "demo", "detect", "evaluate", "info", "train"]
+__all__ = ["BatchError", "GeocountError", "demo", "detect", "evaluate", "info", "reproduce", "run", "survey", "train"]
 
 
 def __getattr__(name: str) -> Any:

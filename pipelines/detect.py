@@ -19,6 +19,7 @@ from geocount.options import (
     path_list,
 )
 from geocount.raster.batch import Batch
+from geocount.runtime.advice import advise
 from geocount.runtime.destination import open_destination
 from geocount.runtime.detector import Detector
 from geocount.runtime.search import tiling_for
@@ -90,13 +91,13 @@ def detect(
 
     with open_destination(output, preview, sources, inputs, overwrite=overwrite) as destination:
         singles = batch.each(batch.open, sources)
-        jobs = detector.jobs(singles if destination.layers else batch.join(singles), batch)
-        destination.check_fits([job.image.mosaic for job in jobs])
+        mosaics = detector.usable(singles if destination.layers else batch.join(singles), batch)
+        destination.check_fits(mosaics)
         # With no output the journal lies in a temporary folder, which a cluster's workers cannot see.
         journal = None if output is None and scheduler is not None else destination.journal
         results = []
         with detector.runner(scheduler) as runner:
-            for trees, png in detector.run(jobs, batch, runner, journal, progress=progress):
+            for trees, png in detector.run(mosaics, batch, runner, journal, progress=progress):
                 results.append(trees)
                 if path := destination.layers.get(trees.image.mosaic.header.source):
                     destination.write_trees(tree_frame([trees]), tree_record([trees], detector.record), path)
@@ -120,6 +121,7 @@ def detect(
         "seconds": round(time.monotonic() - started, 2),
         "model": loaded.name,
         "threshold": detector.threshold,
+        "advice": advise(results, pixel_size=pixel_size, bands=bands),
         "device": runner.description,
         "output": output and str(output),
         "rasters": [

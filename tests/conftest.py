@@ -1,4 +1,5 @@
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,7 @@ settings.register_profile(
 settings.load_profile("quick")
 # Nothing here may need the network.
 os.environ["HF_HUB_OFFLINE"] = "1"
+os.environ["GEOCOUNT_CACHE"] = (_cache := tempfile.TemporaryDirectory()).name
 
 
 @pytest.fixture(scope="session")

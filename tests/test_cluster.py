@@ -51,7 +51,7 @@ def test_an_address_gives_the_local_points_and_each_worker_loads_once(cluster, l
         from geocount.runtime import cluster
 
         loads, open_engine = [], cluster.open_engine
-        cluster.open_engine, cluster.loads = lambda *arguments: loads.append(1) or open_engine(*arguments), loads
+        cluster.open_engine, cluster.loads = lambda *a, **k: loads.append(1) or open_engine(*a, **k), loads
 
     client.run(count_loads)
     monkeypatch.chdir(large.parent)  # the workers run elsewhere

@@ -1,11 +1,13 @@
-"""Encoders from segmentation-models-pytorch, cut at stride 16 unless asked for more."""
+"""Encoders import torch
+from segmentation-models-pytorch, cut at stride 16 unless asked for more."""
 
 import logging
 from typing import Any
 
+import torch
 from segmentation_models_pytorch.encoders import get_encoder
 from timm.models import EfficientNetFeatures, MobileNetV3Features
-from torch import nn
+from torch import Tensor, nn
 
 from geocount.errors import InputError, reason
 
@@ -34,7 +36,20 @@ def build_encoder(name: str, band_count: int, *, pretrained: bool, depth: int = 
     # timm cuts a ResNet short, but keeps and runs a MobileNet's or EfficientNet's unused last stages.
     if isinstance(model := getattr(encoder, "model", None), EfficientNetFeatures | MobileNetV3Features):
         model.blocks = model.blocks[: max(model.feature_info.get("stage"))]
+    for module in encoder.modules():
+        if type(module) is nn.Conv2d and module.groups > 1 and (module.stride[0] > 1 or module.kernel_size[0] > 3):
+            module.__class__ = _Depthwise
     return encoder
+
+
+class _Depthwise(nn.Conv2d):
+    """Learns in fp32 on a CPU, where the bf16 gradients of a strided or wide filter are up to 100 times slower."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not (self.training and input.is_cpu):
+            return super().forward(input)
+        with torch.autocast("cpu", enabled=False):
+            return super().forward(input.float()).to(input.dtype)
 
 
 def without_global_gates(encoder: Any) -> Any:

@@ -1,10 +1,14 @@
 """From maps to points: the hand-crafted direction localizer and sub-pixel peaks."""
 
 import math
+from functools import reduce
+from itertools import product
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+
+Cells = tuple[Tensor, Tensor, Tensor]
 
 
 def convergence(u: Tensor, v: Tensor, reaches: tuple[int, ...]) -> Tensor:
@@ -13,17 +17,15 @@ def convergence(u: Tensor, v: Tensor, reaches: tuple[int, ...]) -> Tensor:
     For each reach, this is the mean inward component over that many cells on all four sides; the best
     reach wins.
     """
-    height, width = u.shape[-2:]
     far = max(reaches)
     u, v = F.pad(u, (far, far)), F.pad(v, (0, 0, far, far))
-    inflow = torch.zeros_like(u[..., :width])
-    best = torch.full_like(inflow, -torch.inf)
+    inflow, means = torch.zeros(()), []
     for step in range(1, far + 1):
-        inflow += u.narrow(-1, far - step, width) - u.narrow(-1, far + step, width)
-        inflow += v.narrow(-2, far - step, height) - v.narrow(-2, far + step, height)
+        before, after = slice(far - step, -far - step), slice(far + step, step - far or None)
+        inflow = inflow + (u[..., before] - u[..., after]) + (v[..., before, :] - v[..., after, :])
         if step in reaches:
-            best = torch.maximum(best, inflow / (2 * step))
-    return best
+            means.append(inflow / (2 * step))
+    return reduce(torch.maximum, means)
 
 
 def _padded(maps: Tensor) -> Tensor:
@@ -37,25 +39,49 @@ def smooth(maps: Tensor) -> Tensor:
     return (maps[..., :-2] + 2 * maps[..., 1:-1] + maps[..., 2:]) / 16
 
 
-def window_maxima(
-    scores: Tensor, eligible: Tensor, reach: int, radius: float = math.inf
-) -> tuple[Tensor, Tensor, Tensor]:
+def _around(maps: Tensor, cells: Cells, offsets: list[tuple[int, int]], outside: float) -> Tensor:
+    """For each of the `cells`, a row of the values at these (down, across) `offsets` from it."""
+    reach, (image, y, x) = max(max(map(abs, offset)) for offset in offsets), cells
+    padded = F.pad(maps, (reach,) * 4, value=outside)
+    height, width = padded.shape[1], padded.shape[2]
+    dy, dx = (torch.tensor(steps, device=maps.device) + reach for steps in zip(*offsets, strict=True))
+    return padded.flatten()[((image * height + y) * width + x)[:, None] + (dy * width + dx)]
+
+
+def _square(reach: int) -> list[tuple[int, int]]:
+    return list(product(range(-reach, reach + 1), range(-reach, reach + 1)))
+
+
+def cells_of(peaks: Tensor) -> Cells:
+    return peaks[:, 0].long(), peaks[:, 2].long(), peaks[:, 1].long()
+
+
+def values_at(maps: Tensor, cells: Cells) -> Tensor:
+    return _around(maps, cells, [(0, 0)], 0)[:, 0]
+
+
+def window_maxima(scores: Tensor, eligible: Tensor, reach: int, radius: float = math.inf) -> Cells:
     """The image, row and column of each eligible cell that is the highest of those around it.
 
     Those are the cells within `reach` on each axis, and within `radius`. Of tied cells the first is kept.
     """
-    image, y, x = torch.nonzero(eligible, as_tuple=True)
-    padded = F.pad(scores, (reach,) * 4, value=-1.0)
     # The eight neighbours rule out nearly every candidate, which keeps the wide comparison small.
-    for limit in (1.5, max(radius, 1.5)):
-        steps = range(-reach, reach + 1)
-        disc = [(dy, dx) for dy in steps for dx in steps if 0 < dy * dy + dx * dx <= limit * limit]
-        dy, dx = torch.tensor(disc, device=scores.device).T + reach
-        around = padded[image[:, None], y[:, None] + dy, x[:, None] + dx]
-        score, half = scores[image, y, x][:, None], len(disc) // 2
-        keep = (score > around[:, :half]).all(1) & (score >= around[:, half:]).all(1)
-        image, y, x = image[keep], y[keep], x[keep]
-    return image, y, x
+    highest = F.pad(scores, (1, 1, 1, 1), value=-1.0)
+    highest = torch.maximum(torch.maximum(highest[:, :-2], highest[:, 2:]), highest[:, 1:-1])
+    highest = torch.maximum(torch.maximum(highest[..., :-2], highest[..., 2:]), highest[..., 1:-1])
+    found = torch.nonzero(eligible & (scores >= highest))
+    disc = [offset for offset in _square(reach) if math.hypot(*offset) <= max(radius, 1.5)]
+    around, middle = _around(scores, (found[:, 0], found[:, 1], found[:, 2]), disc, -1), len(disc) // 2
+    score = around[:, middle]
+    found = found[(score > around[:, :middle].amax(1)) & (score >= around[:, middle:].amax(1))]
+    return found[:, 0], found[:, 1], found[:, 2]
+
+
+def tops_all_within(scores: Tensor, peaks: Tensor, radii: Tensor, reach: int) -> Tensor:
+    """For each row of (image, x, y, score), whether nothing within its own radius, of at most `reach`, is higher."""
+    disc = [offset for offset in _square(reach) if math.hypot(*offset) <= reach]
+    distances = torch.tensor([math.hypot(*offset) for offset in disc], device=scores.device)
+    return (_around(scores, cells_of(peaks), disc, 0) * (distances <= radii[:, None])).amax(1) <= peaks[:, 3]
 
 
 def find_peaks(scores: Tensor, radius: float, threshold: float) -> Tensor:
@@ -64,25 +90,23 @@ def find_peaks(scores: Tensor, radius: float, threshold: float) -> Tensor:
     Positions are refined by a parabola along each axis.
     """
     image, y, x = window_maxima(scores, scores >= threshold, max(1, int(radius)), radius)
-    padded, score = _padded(scores), scores[image, y, x]
+    cross = _around(_padded(scores), (image, y + 1, x + 1), [(0, 0), (0, -1), (0, 1), (-1, 0), (1, 0)], 0)
+    score = cross[:, 0]
 
     def vertex(before: Tensor, after: Tensor) -> Tensor:
-        return 0.5 * (after - before) / (2 * score - before - after).clamp(min=1e-6)
+        # At the image's edge a parabola's vertex lies on the edge itself; stay just inside it.
+        return (0.5 * (after - before) / (2 * score - before - after).clamp(min=1e-6)).clamp(-0.49, 0.49)
 
-    # At the image's edge a parabola's vertex lies on the edge itself; stay just inside it.
-    shift_x = vertex(padded[image, y + 1, x], padded[image, y + 1, x + 2]).clamp(-0.49, 0.49)
-    shift_y = vertex(padded[image, y, x + 1], padded[image, y + 2, x + 1]).clamp(-0.49, 0.49)
-    return torch.stack([image.float(), x + 0.5 + shift_x, y + 0.5 + shift_y, score], dim=1)
+    shift_x, shift_y = vertex(cross[:, 1], cross[:, 2]), vertex(cross[:, 3], cross[:, 4])
+    return torch.stack([image.float(), x.float() + 0.5 + shift_x, y.float() + 0.5 + shift_y, score], dim=1)
 
 
-def weighted_sums(maps: Tensor, peaks: Tensor, sigma: float) -> Tensor:
+def weighted_sums(maps: Tensor, peaks: Tensor, sigmas: Tensor, reach: int) -> Tensor:
     """For each row of (image, x, y), the sum of its map under a Gaussian of height 1 centred there."""
-    reach = math.ceil(3 * sigma)
-    image, steps = peaks[:, 0].long(), torch.arange(-reach, reach + 1, device=maps.device)
-    columns, rows = (peaks[:, axis, None].long() + steps for axis in (1, 2))
+    steps = torch.arange(-reach, reach + 1, device=maps.device).float() + 0.5
     across, down = (
-        torch.exp(-0.5 * ((cells + 0.5 - peaks[:, axis, None]) / sigma) ** 2)
-        for axis, cells in ((1, columns), (2, rows))
+        torch.exp(-0.5 * ((steps + peaks[:, axis, None].floor() - peaks[:, axis, None]) / sigmas[:, None]) ** 2)
+        for axis in (1, 2)
     )
-    windows = F.pad(maps, (reach,) * 4).unfold(1, len(steps), 1).unfold(2, len(steps), 1)
-    return torch.einsum("nyx,ny,nx->n", windows[image, rows[:, reach], columns[:, reach]], down, across)
+    windows = _around(maps, cells_of(peaks), _square(reach), 0).reshape(-1, 2 * reach + 1, 2 * reach + 1)
+    return ((windows * across[:, None]).sum(2) * down).sum(1)

@@ -31,6 +31,8 @@ class Card:
         Fingerprints of every scene that shaped these weights, those of earlier models included.
     options
         The method's own settings.
+    best_size_px
+        Only for a swift model that measures crowns: the size of tree at which it counts best.
     """
 
     method: str
@@ -44,6 +46,7 @@ class Card:
     scenes: tuple[dict[str, Any], ...] = ()
     provenance: dict[str, Any] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)
+    best_size_px: float | None = None
     format_version: int = FORMAT_VERSION
 
     def __post_init__(self) -> None:
@@ -60,6 +63,7 @@ class Card:
             and np.abs(self.scaling["mean"]).max() < 1e6
             and np.min(self.scaling["std"]) > 0
             and isinstance(self.options, dict)
+            and (self.best_size_px is None or (self.method == "swift" and 4 <= self.best_size_px <= 256))
         )
         if not sound:
             raise ValueError("its card holds a value out of range")
@@ -69,7 +73,9 @@ class Card:
         return method_options(self.method, self.options)
 
     def to_json(self) -> str:
-        fields = {name: value for name, value in asdict(self).items() if name != "options" or value}
+        fields = {
+            name: value for name, value in asdict(self).items() if value or name not in ("options", "best_size_px")
+        }
         return json.dumps(fields, sort_keys=True)
 
     @classmethod

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 
 from geocount.errors import InputError
 from geocount.methods import get_method
+from geocount.methods.swift import Swift
 from geocount.model.card import Card
 from geocount.model.file import Model, pack_model
 
@@ -17,6 +19,8 @@ def load_network(model: Model) -> nn.Module:
     # Built without storage: no time goes on random weights, and a false card cannot claim memory.
     with torch.device("meta"):
         network = get_method(card.method, card.options).network(card.encoder, len(card.bands), pretrained=False)
+        if card.best_size_px:
+            cast(Swift, network).measuring_crowns()
     state = {name: torch.tensor(values) for name, values in model.weights().items()}
     try:
         network.load_state_dict(state, assign=True)
@@ -37,7 +41,8 @@ def with_bands(network: nn.Module, known: Sequence[str], card: Card) -> nn.Modul
     """
     adapted = get_method(card.method, card.options).network(card.encoder, len(card.bands), pretrained=False)
     first = next(name for name, module in network.named_modules() if isinstance(module, nn.Conv2d))
-    state = network.state_dict()
+    # Points say nothing of crowns, so a tuned network no longer measures them.
+    state = {name: values for name, values in network.state_dict().items() if not name.startswith("sizer.")}
     filters = state[f"{first}.weight"]
     silent = torch.zeros_like(filters[:, 0])
     new = silent if set(known) & set(card.bands) else filters.sum(dim=1) / len(card.bands)

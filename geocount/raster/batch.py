@@ -56,6 +56,15 @@ class Batch:
         groups = touching_groups([single.grid for single in singles], 4)
         return self.each(self._join, ([singles[index] for index in group] for group in groups))
 
+    def without(self, damage: RasterError, mosaics: list[Mosaic]) -> list[Mosaic]:
+        """Note a file as failed, and return what is left of the mosaics."""
+        self.failures.append(damage)
+        left = []
+        for mosaic in mosaics:
+            sound = [block.header.source for block in mosaic.blocks if block.header.source != damage.source]
+            left += [mosaic] if len(sound) == len(mosaic.blocks) else self.join(self.each(self.open, sound))
+        return left
+
     def _join(self, group: list[Mosaic]) -> Mosaic:
         if len(group) == 1:
             return group[0]

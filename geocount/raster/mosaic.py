@@ -7,8 +7,6 @@ from typing import NamedTuple
 import numpy as np
 import shapely
 from affine import Affine
-from scipy.sparse import coo_matrix
-from scipy.sparse.csgraph import connected_components
 
 from geocount.arrays import Array
 from geocount.files import digest
@@ -116,6 +114,11 @@ def _ranges(names: Sequence[str], samples: Array) -> tuple[tuple[float, float], 
 
 def touching_groups(grids: Sequence[Grid], margin_px: float) -> list[list[int]]:
     """Indices of the grids, grouped where they lie within `margin_px`. A negative margin demands overlap."""
+    if len(grids) == 1:  # which spares a single raster the import of scipy
+        return [[0]]
+    from scipy.sparse import coo_matrix
+    from scipy.sparse.csgraph import connected_components
+
     footprints = np.full(len(grids), None)
     groups = []
     for earthly in (True, False):

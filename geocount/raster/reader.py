@@ -6,13 +6,14 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 import cv2
 import numpy as np
+from affine import Affine
 from rasterio.env import get_gdal_config, set_gdal_config
 
 from geocount.arrays import FILL, Array, Mask
@@ -21,8 +22,9 @@ from geocount.raster.collar import clear_collar, shows_more
 from geocount.raster.grid import Box, Grid
 from geocount.raster.integrity import DeflateCheck
 from geocount.raster.mosaic import Block, Mosaic
+from geocount.raster.overviews import Overview, choose_overview
 from geocount.raster.radiometry import is_nodata, read_dtype
-from geocount.raster.sources import RasterError, reading
+from geocount.raster.sources import RasterError, open_dataset, reading
 
 MAX_ENLARGEMENT = 6
 MAX_REDUCTION = 256
@@ -80,6 +82,7 @@ class Resampled:
     mosaic: Mosaic
     across: Fraction
     down: Fraction
+    overview: Overview | None = None
 
     @classmethod
     def at(cls, mosaic: Mosaic, resolution: Length) -> "Resampled":
@@ -94,7 +97,7 @@ class Resampled:
                 f"has pixels of {Length(max(sizes), 'm')}, too far from the working resolution of {resolution}; "
                 "check its CRS, or pass --pixel-size or --resolution.",
             )
-        image = cls(mosaic, *(_snap(wanted / size) for size in sizes))
+        image = cls(mosaic, _snap(wanted / sizes[0]), _snap(wanted / sizes[1]))
         if image.grid.width * image.grid.height > MAX_WORKING_PIXELS:
             raise RasterError(
                 mosaic.header.source,
@@ -103,9 +106,16 @@ class Resampled:
             )
         return image
 
+    def through_overview(self) -> "Resampled":
+        """The same image, read from a reduced version of its file if there is a sound one."""
+        if len(self.mosaic.blocks) > 1:
+            return self
+        return replace(self, overview=choose_overview(self.mosaic.header, min(self.across, self.down)))
+
     @cached_property
     def grid(self) -> Grid:
-        return self.mosaic.grid.reduced(self.across, self.down)
+        grid = self.mosaic.grid.reduced(self.across, self.down)
+        return replace(grid, transform=grid.transform @ Affine.scale(*self.overview.stretch)) if self.overview else grid
 
     def read(self, box: Box, stop: threading.Event | None = None) -> Patch:
         with self.open(stop) as reader:
@@ -145,7 +155,14 @@ _block_cache = _BlockCache()
 class Reader:
     def __init__(self, image: Resampled, stack: ExitStack, stop: threading.Event | None) -> None:
         self._image, self._mosaic, self._stack, self._stop = image, image.mosaic, stack, stop
-        self._step_px = max(image.across.denominator, image.down.denominator)
+        # From here on, a source pixel is one of the overview's.
+        shrink = image.overview.factor if image.overview else 1
+        self._across, self._down = image.across / shrink, image.down / shrink
+        self._extent = image.overview.box if image.overview else image.mosaic.grid.box
+        # OpenCV halves 25 times as fast as it reduces by a fraction.
+        least, whole = min(self._across, self._down), self._across.denominator == self._down.denominator == 1
+        self._halvings = 0 if whole else max(0, int(math.log2(least)) - 1)
+        self._step_px = max((factor / 2**self._halvings).denominator for factor in (self._across, self._down))
         self._band_count = len(image.mosaic.band_names)
         self._datasets: dict[Block, tuple[Any, DeflateCheck]] = {}
 
@@ -173,20 +190,20 @@ class Reader:
 
     def _pieces(self, box: Box) -> Iterator[Box]:
         """Parts that are small at full resolution, down each column so that cached blocks are used up."""
-        image, header, step = self._image, self._mosaic.header, self._step_px
+        header, step = self._mosaic.header, self._step_px
         pixel_bytes = len(header.colours) * np.dtype(header.dtype).itemsize
-        most = box.width if header.striped else _PIECE_COLUMNS * 3 / pixel_bytes / image.across
+        most = box.width if header.striped else _PIECE_COLUMNS * 3 / pixel_bytes / self._across
         width = math.ceil(box.width / math.ceil(box.width / most) / step) * step
-        height = math.ceil(_PIECE_BYTES / (width * image.across * image.down * pixel_bytes) / step) * step
+        height = math.ceil(_PIECE_BYTES / (width * self._across * self._down * pixel_bytes) / step) * step
         for left in range(box.left, box.right, width):
             for top in range(box.top, box.bottom, height):
                 yield Box(left, top, left + width, top + height).clip(box)
 
     def _resample(self, piece: Box, target: Patch, enlarging: bool) -> None:
         """Fill `target`, which covers `piece`."""
-        factors = (self._image.across, self._image.down) * 2
+        factors = (self._across, self._down) * 2
         wanted = Box(*(int(edge * factor) for edge, factor in zip(piece, factors, strict=True)))
-        box = wanted.clip(self._mosaic.grid.box)
+        box = wanted.clip(self._extent)
         if box.empty or (native := self._compose(box)) is None:
             return
         source_planes, source_valid = native
@@ -196,6 +213,8 @@ class Reader:
                 plane = cv2.copyMakeBorder(
                     plane, 0, wanted.bottom - box.bottom, 0, wanted.right - box.right, cv2.BORDER_REPLICATE
                 )
+            for _ in range(self._halvings):
+                plane = cv2.resize(plane, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
             return cv2.resize(
                 plane, (piece.width, piece.height), interpolation=enlarge if enlarging else cv2.INTER_AREA
             )
@@ -226,23 +245,28 @@ class Reader:
         return (planes, valid) if valid.any() else None
 
     def _read_block(self, block: Block, box: Box) -> tuple[Array, Mask | None] | None:
-        header = block.header
+        header, overview = block.header, self._image.overview
         if block not in self._datasets:
             if len(self._datasets) == _MAX_OPEN_FILES:  # a window may span thousands of small tiles
                 self._stack.close()
                 self._datasets.clear()
             dataset = header.open(self._stack)
-            self._datasets[block] = dataset, DeflateCheck(dataset)
+            stored = dataset
+            if overview and overview.level is not None:
+                stored = self._stack.enter_context(open_dataset(header.source, OVERVIEW_LEVEL=str(overview.level)))
+            self._datasets[block] = dataset, DeflateCheck(stored)
         (dataset, check), valid = self._datasets[block], None
         rows, columns = box.within(block.box)
         own = Box(columns.start, rows.start, columns.stop, rows.stop)
-        with reading(header.source, own) as window:
+        in_file = Box(*(edge * overview.factor for edge in own)).clip(overview.full) if overview else own
+        with reading(header.source, in_file) as window:
+            request = overview.request(own) if overview else {"window": window}
             if header.has_mask:
-                valid = dataset.read_masks(1, window=window) > 0
+                valid = dataset.read_masks(1, **request) > 0
                 if not valid.any():
                     return None
             numbers = [*block.bands, *([block.alpha] if block.alpha else [])]
-            values = dataset.read(numbers, window=window, out_dtype=read_dtype(header))
+            values = dataset.read(numbers, out_dtype=read_dtype(header), **request)
             check.verify(own)
         if block.alpha:
             values, valid = values[:-1], _both(valid, values[-1] > 0)

@@ -122,7 +122,7 @@ def _single_band(source: Source) -> bool:
 
 
 @contextmanager
-def open_dataset(source: Source) -> Iterator[Any]:
+def open_dataset(source: Source, **open_options: str) -> Iterator[Any]:
     if not source.remote and not (source.base / source.location).exists():
         raise RasterError(source, "does not exist; check the path.")
     # Listing a remote folder is slow and was not asked for; side files are still tried by name.
@@ -130,7 +130,7 @@ def open_dataset(source: Source) -> Iterator[Any]:
     with ExitStack() as stack:
         stack.enter_context(rasterio.Env(GDAL_ERROR_ON_LIBJPEG_WARNING="TRUE", **options))
         try:
-            dataset = stack.enter_context(rasterio.open(source.uri))
+            dataset = stack.enter_context(rasterio.open(source.uri, **open_options))
         except _GDAL_ERRORS as error:
             cause = _gdal_reason(source, error).replace(f"'{source.uri}' ", "").replace(f"{source.uri}: ", "")
             raise RasterError(

@@ -13,7 +13,7 @@ from distributed.client import FutureCancelledError
 
 from geocount.errors import GeocountError, InputError, reason
 from geocount.model.file import Model
-from geocount.runtime.local import as_graph, open_engine
+from geocount.runtime.local import EngineHolder, as_graph, open_engine
 from geocount.runtime.search import Engine, Outcome, Task, search
 
 logger = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ class _ModelPlugin(WorkerPlugin):
     def engine(self) -> Engine:
         with self._lock:
             if self._engine is None:
-                self._engine = open_engine(self._model, self._device, self._cores)
+                self._engine = open_engine(self._model, self._device, self._cores, compiled=True)
                 logger.info("Loaded model %s on %s.", self._model.name, self._engine.description)
             return self._engine
 
@@ -65,6 +65,8 @@ class ClusterRunner:
             raise InputError(
                 f"No dask scheduler answers at {scheduler} ({reason(error)}); check the address, or start one."
             ) from error
+        # Samples are tried here, where there may be no GPU.
+        self.engine = EngineHolder(lambda: open_engine(model, "cpu", compiled=True))
         self._plugin_name = f"geocount-{uuid.uuid4().hex}"
         self._client.register_plugin(_ModelPlugin(model, device), self._plugin_name)
 
@@ -72,6 +74,7 @@ class ClusterRunner:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.engine.close()
         if self._client.status == "running":
             with suppress(OSError):  # a dead worker has nothing left to unload
                 self._client.unregister_worker_plugin(self._plugin_name)

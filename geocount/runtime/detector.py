@@ -2,17 +2,19 @@
 
 import logging
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from dask.system import CPU_COUNT
+
 from geocount.errors import InputError
-from geocount.model.card import Card
 from geocount.model.file import Model
 from geocount.options import Length
 from geocount.raster.batch import Batch
-from geocount.raster.grid import Grid
-from geocount.raster.mosaic import Mosaic
+from geocount.raster.mosaic import Mosaic, touching_groups
 from geocount.raster.pictures import assemble, draw_points, preview_step_px, to_png
 from geocount.raster.reader import Resampled
 from geocount.raster.sources import RasterError
@@ -23,17 +25,13 @@ from geocount.runtime.journal import Journal
 from geocount.runtime.local import LocalRunner, open_engine
 from geocount.runtime.seams import Seams
 from geocount.runtime.search import Found, merge, plan, seams_for
+from geocount.runtime.trial import Trial, Verdict, asked_for
+from geocount.runtime.trial import model_resolution as model_resolution
 from geocount.vector.areas import area_misses, area_on
 from geocount.vector.layers import Layer
 from geocount.vector.trees import Trees
 
 logger = logging.getLogger(__name__)
-
-
-def model_resolution(card: Card, grid: Grid) -> Length:
-    if card.resolution_m is None or grid.pixel_m is None:
-        return Length(card.plain_reduction, "px")
-    return Length(card.resolution_m, "m")
 
 
 @dataclass(frozen=True)
@@ -73,27 +71,42 @@ class Detector:
             },
         }
 
-    def jobs(self, mosaics: list[Mosaic], batch: Batch) -> list[Job]:
-        jobs = batch.each(self._job, mosaics)
-        if not jobs:
+    def usable(self, mosaics: list[Mosaic], batch: Batch) -> list[Mosaic]:
+        """Those whose scale suits the settings. This needs no pixels and no engine, so a mistake is named at once."""
+        card = self.model.card
+        images = batch.each(lambda mosaic: Resampled.at(mosaic, asked_for(self.resolution, card, mosaic.grid)), mosaics)
+        if not images:
             raise batch.total_failure()
-        if self.area and not any(job.tasks for job in jobs):
+        if self.area and all(area_on(self.area, image.grid).is_empty for image in images):
             raise area_misses(self.area, mosaics[0].header.source.name if len(mosaics) == 1 else "any of the rasters")
-        card, unscaled = self.model.card, [mosaic for mosaic in mosaics if mosaic.grid.pixel_m is None]
-        if unscaled and self.resolution == "auto" and card.resolution_m:
+        unscaled = [mosaic for mosaic in mosaics if mosaic.grid.pixel_m is None]
+        if unscaled and self.resolution == "auto" and card.resolution_m and not card.best_size_px:
             logger.warning(
                 "%s has no scale, so its pixels are taken as %s; if they are not, pass --pixel-size.",
                 unscaled[0].header.source.name,
                 Length(card.resolution_m / card.plain_reduction, "m"),
             )
+        return [image.mosaic for image in images]
+
+    def _jobs(self, mosaics: list[Mosaic], batch: Batch, runner: Runner) -> list[Job]:
+        """Rasters that adjoin are tried together, so that they share one resolution even when counted apart."""
+        groups = [[mosaics[at] for at in group] for group in touching_groups([each.grid for each in mosaics], 4)]
+        readers, triers = (ThreadPoolExecutor(min(CPU_COUNT, 8), f"geocount-{name}") for name in ("sample", "trial"))
+        trial = Trial(self.model.card, self.resolution, self.threshold, self.area, runner.engine, readers)
+        jobs = []
+        try:
+            for group, tried in [(group, triers.submit(trial.run, group)) for group in groups]:
+                try:
+                    jobs += batch.each(partial(self._job, tried.result()), group)
+                except RasterError as error:
+                    jobs += self._jobs(batch.without(error, group), batch, runner)
+        finally:
+            for pool in (triers, readers):
+                pool.shutdown(wait=False, cancel_futures=True)
         return jobs
 
-    def _job(self, mosaic: Mosaic) -> Job:
-        if isinstance(self.resolution, float):
-            size = Length(self.resolution, "m")
-        else:
-            size = Length(1, "px") if self.resolution == "native" else model_resolution(self.model.card, mosaic.grid)
-        image = Resampled.at(mosaic, size)
+    def _job(self, verdict: Verdict, mosaic: Mosaic) -> Job:
+        image = Resampled.at(mosaic, verdict.resolution).through_overview()
         tasks = plan(
             image,
             self.tiling,
@@ -105,7 +118,7 @@ class Detector:
         )
         name, bands = mosaic.header.source.name, mosaic.blocks[0].bands
         logger.debug("%s: bands %s, value ranges %s, %d chunks.", name, bands, mosaic.ranges, len(tasks))
-        return Job(image, tasks, (self.model.sha256, self.device))
+        return Job(image, tasks, (self.model.sha256, self.device), verdict.fit)
 
     def _seams(self, image: Resampled) -> Seams:
         if (radius := self.merge_radius) is None:
@@ -120,29 +133,24 @@ class Detector:
     def runner(self, scheduler: Any) -> Any:
         """A context manager that gives a `Runner`."""
         if scheduler is None:
-            return LocalRunner(lambda: open_engine(self.model, self.device))
+            return LocalRunner(lambda: open_engine(self.model, self.device, compiled=True))
         from geocount.runtime.cluster import ClusterRunner
 
         return ClusterRunner(scheduler, self.model, self.device)
 
     def run(
-        self, jobs: list[Job], batch: Batch, runner: Runner, journal: Journal | None, *, progress: bool
+        self, mosaics: list[Mosaic], batch: Batch, runner: Runner, journal: Journal | None, *, progress: bool
     ) -> Iterator[tuple[Trees, bytes | None]]:
-        """The trees and the preview of each job that succeeds. A mosaic goes round again without a damaged block."""
-        while jobs:
-            again = []
+        """The trees and the preview of each mosaic that succeeds. It goes round again without a damaged block."""
+        while mosaics:
+            jobs, mosaics = self._jobs(mosaics, batch, runner), []
             for job, outcome in run_jobs(jobs, runner, journal, progress=progress):
                 if isinstance(outcome, RasterError):
-                    batch.failures.append(outcome)
-                    sound = [
-                        s for s in (block.header.source for block in job.image.mosaic.blocks) if s != outcome.source
-                    ]
-                    again += batch.each(self._job, batch.join(batch.each(batch.open, sound)))
+                    mosaics += batch.without(outcome, [job.image.mosaic])
                 else:
                     found = merge(outcome, self._seams(job.image))
                     png = self._preview(job, outcome, found) if self.draws_preview else None
-                    yield Trees(job.image, found.points, found.searched_px), png
-            jobs = again
+                    yield Trees(job.image, found.points, found.searched_px, job.fit), png
 
     def _preview(self, job: Job, parts: list[Found], found: Found) -> bytes:
         step_px = preview_step_px(job.image.grid)

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
+import platform
 import re
+import sys
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from geocount.errors import InputError
@@ -14,6 +18,17 @@ if TYPE_CHECKING:
 def check_device(name: str) -> None:
     if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", name):
         raise InputError(f"--device cannot be '{name}'; use auto, cpu, mps, cuda or cuda:N.")
+
+
+def surely_cpu(name: str) -> bool:
+    """Whether `name` means the CPU, as far as can be told without the seconds that importing torch takes."""
+    if name != "auto" or (sys.platform, platform.machine()) == ("darwin", "arm64"):
+        return name == "cpu"
+    try:
+        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return not Path("/dev/kfd").exists()  # torch's ROCm builds call an AMD card "cuda"
+    return False
 
 
 def find_devices(name: str) -> list[torch.device]:

@@ -16,35 +16,46 @@ from geocount.model.card import Card
 from geocount.model.network import forward
 from geocount.runtime.devices import fast_dtype, find_devices
 
-# A CPU is fastest when a batch's features stay in its cache; a GPU, when it is kept full.
-_BATCH_PX = {"cpu": 512**2, "mps": 8 * 512**2, "cuda": 32 * 512**2}
+_TILE_PX = 512**2
+# Generous guesses at what a pixel needs on the card, in half precision.
+_SWIFT_BYTES_PER_PX, _OTHER_BYTES_PER_PX = 300, 2000
+# While one thread's batch runs on a card, the other stacks and uploads the next.
+_THREADS_PER_CARD = 2
+
+
+def _batch_px(devices: list[torch.device], method: str) -> int:
+    """A CPU is fastest when a batch's features stay in its cache; a GPU, when it is kept full."""
+    if devices[0].type != "cuda":
+        return _TILE_PX * (8 if devices[0].type == "mps" else 1)
+    free_bytes = min(torch.cuda.mem_get_info(device)[0] for device in devices)
+    bytes_per_px = _SWIFT_BYTES_PER_PX if method == "swift" else _OTHER_BYTES_PER_PX
+    return min(free_bytes // (2 * _THREADS_PER_CARD * bytes_per_px), 64 * _TILE_PX)
 
 
 class TorchEngine:
-    """One worker thread for each GPU, or for each CPU core. `find` may be called from many threads."""
+    """Worker threads for each GPU, or one for each CPU core. `find` may be called from many threads."""
 
     def __init__(self, network: nn.Module, card: Card, device: str, cores: int) -> None:
         devices = find_devices(device)
         self._card, self._method = card, get_method(card.method, card.options)
-        self._kind, self._dtype = devices[0].type, fast_dtype(devices[0])
+        self._batch_px, self._dtype = _batch_px(devices, card.method), fast_dtype(devices[0])
         self.description = f"{'+'.join(map(str, devices))} {str(self._dtype).removeprefix('torch.')}"
         self._idle: SimpleQueue[tuple[torch.device, nn.Module]] = SimpleQueue()
         for place in devices:
             replica = copy.deepcopy(network).eval().to(place, memory_format=torch.channels_last)  # type: ignore[call-overload]
-            for _ in range(cores if place.type == "cpu" else 1):
+            for _ in range({"cpu": cores, "cuda": _THREADS_PER_CARD}.get(place.type, 1)):
                 self._idle.put((place, replica))
         # Whole tiles per core scale better than torch's threads within a layer, which spin while decoders run.
         self._torch_threads = torch.get_num_threads()
         self._pool = ThreadPoolExecutor(self._idle.qsize(), "geocount-engine", _use_one_thread)
 
     def find(self, tiles: Sequence[Array], threshold: float) -> list[Array]:
-        """For each uint8 tile, rows of (x, y, score) in its own pixels."""
         by_shape = defaultdict(list)
         for index, tile in enumerate(tiles):
             by_shape[tile.shape].append(index)
         batches = []
         for (height, width, _), indices in by_shape.items():
-            size = max(1, _BATCH_PX[self._kind] // (height * width))
+            size = max(1, self._batch_px // (height * width))
             batches += [indices[start : start + size] for start in range(0, len(indices), size)]
         results = self._pool.map(lambda batch: self._run([tiles[index] for index in batch], threshold), batches)
         found = {

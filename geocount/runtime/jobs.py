@@ -13,13 +13,17 @@ from geocount.raster.reader import Resampled
 from geocount.raster.sources import RasterError, source_stamp
 from geocount.raster.staged import stage
 from geocount.runtime.journal import Journal
+from geocount.runtime.local import EngineHolder
 from geocount.runtime.search import Found, Outcome, Task
 
 logger = logging.getLogger(__name__)
 
 
 class Runner(Protocol):
-    description: str
+    engine: EngineHolder
+
+    @property
+    def description(self) -> str: ...
 
     def run(self, tasks: Sequence[Task]) -> Generator[tuple[int, Outcome], None, None]: ...
 
@@ -31,6 +35,7 @@ class Job:
     image: Resampled
     tasks: list[Task]
     settings: Any
+    fit: float | None = None
 
     def keys(self) -> list[str]:
         """A name for each task's result."""

@@ -4,8 +4,8 @@ import threading
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
+from importlib.util import find_spec
 from queue import SimpleQueue
-from types import TracebackType
 from typing import Any, Self
 
 from dask.base import compute
@@ -13,6 +13,7 @@ from dask.delayed import delayed
 from dask.system import CPU_COUNT
 
 from geocount.model.file import Model
+from geocount.runtime.devices import find_devices, surely_cpu
 from geocount.runtime.search import Engine, Outcome, Task, search
 
 # More decoders than this outrun any disk, and each holds a chunk in memory.
@@ -20,7 +21,13 @@ _MAX_READERS = 32
 _READ_AHEAD_PX = 24_000_000
 
 
-def open_engine(model: Model, device: str, cores: int = CPU_COUNT) -> Engine:
+def open_engine(model: Model, device: str, cores: int = CPU_COUNT, *, compiled: bool = False) -> Engine:
+    """`compiled` allows OpenVINO. Compiling takes seconds, which does not pay for an epoch that is scored once."""
+    can_compile = compiled and model.card.method == "swift" and find_spec("openvino")
+    if can_compile and (surely_cpu(device) or find_devices(device)[0].type == "cpu"):
+        from geocount.runtime.compiled import CompiledEngine
+
+        return CompiledEngine(model, cores)
     from geocount.model.network import load_network
     from geocount.runtime.engine import TorchEngine
 
@@ -32,20 +39,45 @@ def as_graph(work: Callable[..., Any], *arguments: Any) -> Any:
     return delayed(partial(work, *arguments))()
 
 
+class EngineHolder:
+    """Loads an engine on a thread of its own, from the first time that it is wanted."""
+
+    def __init__(self, load: Callable[[], Engine]) -> None:
+        self._load, self._lock = load, threading.Lock()
+        self._engine: Future[Engine] | None = None
+
+    def start(self) -> Future[Engine]:
+        with self._lock:
+            if self._engine is None:
+                loader = ThreadPoolExecutor(1, "geocount-load")
+                self._engine = loader.submit(self._load)
+                loader.shutdown(wait=False)
+            return self._engine
+
+    def __call__(self) -> Engine:
+        return self.start().result()
+
+    def close(self) -> None:
+        if self._engine:
+            self._engine.add_done_callback(lambda loaded: None if loaded.exception() else loaded.result().close())
+
+
 class LocalRunner:
-    """Loads its engine at the first run, while the first chunks are already being read."""
+    """Its engine loads while the first pixels are already being read."""
 
     def __init__(self, load_engine: Callable[[], Engine]) -> None:
-        self._load_engine = load_engine
-        self._engine: Future[Engine] = Future()
-        self.description = "no engine"
+        self.engine = EngineHolder(load_engine)
+
+    @property
+    def description(self) -> str:
+        return self.engine().description
 
     def __enter__(self) -> Self:
+        self.engine.start()
         return self
 
-    def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
-        if not self._engine.cancel():
-            self._engine.result().close()
+    def __exit__(self, *_: object) -> None:
+        self.engine.close()
 
     def run(self, tasks: Sequence[Task]) -> Generator[tuple[int, Outcome], None, None]:
         """Each task's index and outcome, as they finish. Closing the generator stops the work."""
@@ -60,7 +92,7 @@ class LocalRunner:
         finished: SimpleQueue[tuple[int, Outcome] | BaseException] = SimpleQueue()
 
         def work(index: int) -> None:
-            finished.put((index, search(tasks[index], self._engine.result, stop, decoders)))
+            finished.put((index, search(tasks[index], self.engine, stop, decoders)))
 
         def schedule() -> None:
             try:
@@ -70,9 +102,6 @@ class LocalRunner:
 
         threading.Thread(target=schedule, name="geocount-dask", daemon=True).start()
         try:
-            if not self._engine.done():
-                self._engine.set_result(self._load_engine())
-                self.description = self._engine.result().description
             for _ in tasks:
                 if isinstance(item := finished.get(), BaseException):
                     raise item

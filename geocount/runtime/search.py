@@ -31,7 +31,7 @@ class Engine(Protocol):
     description: str
 
     def find(self, tiles: Sequence[Array], threshold: float) -> list[Array]:
-        """For each uint8 tile, rows of (x, y, score) in its own pixels."""
+        """For each uint8 tile, rows of (x, y, score) in its own pixels, then the crown's diameter if it is measured."""
 
     def close(self) -> None: ...
 
@@ -108,7 +108,7 @@ def search(
         found = engine().find([patch.pixels[tile.box.within(box)] for tile in tiles], task.threshold)
         for tile, points in zip(tiles, found, strict=True):
             points[:, :2] += tile.box[:2]
-            kept.append(task.seams.mark(tile, points))
+            kept.append(task.seams.mark(tile, points[:, :3]))
     points = np.concatenate(kept)
     points = points[ground[points[:, 1].astype(int) - box.top, points[:, 0].astype(int) - box.left]]
     searched_px = _outline(ground[core.within(box)], core)

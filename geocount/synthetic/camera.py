@@ -13,16 +13,17 @@ def photograph(rng: Rng, light: Array, harshness: float) -> Array:
     def happens(chance: float) -> bool:
         return bool(rng.random() < chance * harshness)
 
-    shape, image = light.shape[:2], light / np.float32(255)
+    shape = light.shape[:2]
+    image: Array = light / np.float32(255)
     if happens(0.3):  # stitching smears and bends whatever is tall
         x, y = np.meshgrid(*(np.arange(size, dtype=np.float32) for size in shape[::-1]))
-        bends = (axis + rng.uniform(0.2, 0.9) * noise(rng, shape, rng.uniform(3, 9)) for axis in (x, y))
-        image = cv2.remap(image, *bends, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REFLECT)
+        x, y = (axis + rng.uniform(0.2, 0.9) * noise(rng, shape, rng.uniform(3, 9)) for axis in (x, y))
+        image = cv2.remap(image, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REFLECT)
     image *= np.exp(harshness * (rng.normal(0, 0.05, 3) + rng.uniform(-0.3, 0.3))).astype(np.float32)
     image *= 1 + 0.05 * noise(rng, shape, 300)[..., None]
     if happens(0.25):  # exposed for the shadows, so that all that is sunlit is pale
         image = np.tanh(image * np.float32(rng.uniform(0.6, 1) / max(image.mean(), 0.05)))
-    if happens(0.35):
+    if happens(0.35):  # haze
         image += np.float32(rng.uniform(0.03, 0.3)) * (
             np.array([0.7, 0.75, rng.uniform(0.7, 0.95)], np.float32) - image
         )

@@ -35,7 +35,8 @@ def noise(rng: Rng, shape: Shape, grain_px: float) -> Array:
 
 def fractal(rng: Rng, shape: Shape, grain_px: float, roughness: float) -> Array:
     """Noise with detail at every size below `grain_px`, each halving weighted by `roughness`."""
-    field, weight, power = np.zeros((2, 2), np.float32), 1.0, 0.0
+    field: Array = np.zeros((2, 2), np.float32)
+    weight, power = 1.0, 0.0
     while grain_px > 1.4 or not power:
         cells = [int(size / max(grain_px, 1.4)) + 2 for size in shape]
         field = cv2.resize(field, cells[::-1], interpolation=cv2.INTER_CUBIC)

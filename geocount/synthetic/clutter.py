@@ -84,8 +84,8 @@ class _Builder:
         for _ in range(rng.integers(2, 16)):
             start_px = centre_px + rng.normal(0, 2, 2) * self.unit_px
             end_px = start_px + rng.normal(0, 1.2, 2) * self.unit_px
-            ends = (point.astype(int).tolist() for point in (start_px, end_px))
-            cv2.line(self.surface.colour, *ends, paint.tolist(), int(1 + rng.uniform(0, 0.07) * self.unit_px))
+            start, end = (point.astype(int).tolist() for point in (start_px, end_px))
+            cv2.line(self.surface.colour, start, end, paint.tolist(), int(1 + rng.uniform(0, 0.07) * self.unit_px))
 
 
 def add_clutter(rng: Rng, surface: Surface, count: int, unit_px: float) -> Mask:

@@ -17,15 +17,16 @@ MARGIN = 1.3
 _FOLIAGE = {
     "deep": ((45, 100), (0.5, 0.85), (0.4, 0.85)),
     "fresh": ((90, 165), (0.62, 0.98), (0.3, 0.7)),
+    "pale": ((130, 205), (0.85, 1.06), (0.5, 0.78)),
     "silver": ((70, 150), (0.82, 1.02), (0.68, 1.0)),
     "autumn": ((90, 175), (1.0, 1.35), (0.25, 0.7)),
     "blossom": ((160, 220), (1.0, 1.12), (0.85, 1.05)),
-    "bark": ((80, 200), (0.95, 1.15), (0.85, 1.08)),
+    "bark": ((90, 215), (0.95, 1.15), (0.85, 1.08)),
 }
 
 
 def foliage_colour(rng: Rng, crown: str, harshness: float) -> Array:
-    weights = {"deep": 4, "fresh": 3, "silver": 2.5 * harshness}
+    weights = {"deep": 4, "fresh": 3, "silver": 2.5 * harshness, "pale": (5 if crown == "conifer" else 1.5) * harshness}
     if crown != "palm":
         weights |= {"autumn": 0.8 * harshness, "blossom": 0.15 * harshness}
     return colour(rng, *_FOLIAGE["bark" if crown == "bare" else pick(rng, weights)])
@@ -81,7 +82,7 @@ def _round(rng: Rng, side_px: int, habit: Array) -> list[Array]:
     balls = np.vstack([_dome(rng, 26, height, _between(habit[2], 0.16, 0.36)), (0, 0, 0.85 * height - 0.8, 0.8)])
     balls[:, 2] += base + 0.3
     top, tint = _clumps(rng, side_px, balls, _between(habit[3], 0.02, 0.1), _between(habit[4], 0.02, 0.14))
-    return _finish(rng, top, tint, base, habit[5] ** 3)
+    return _finish(rng, top, tint, base, 1.15 * habit[5] ** 3)
 
 
 def _lobed(rng: Rng, side_px: int, habit: Array) -> list[Array]:
@@ -92,9 +93,9 @@ def _lobed(rng: Rng, side_px: int, habit: Array) -> list[Array]:
     limbs = np.column_stack([limbs * rng.uniform(0.75, 1.1, (count, 1)), rng.uniform(0.3, 0.8, count), size])
     tufts = [_dome(rng, 5, 1.1, 0.42) * limb[3] + (*limb[:3], 0) for limb in limbs]
     centre = (0, 0, _between(habit[0], -0.3, 0.9), _between(habit[2], 0.3, 0.55))
-    balls = np.vstack([limbs * (1, 1, 1, 0.85), *tufts, centre]) + (0, 0, base, 0)
+    balls = np.vstack([limbs * (1, 1, 1, 0.85), *tufts, centre]) + np.array([0, 0, base, 0])
     top, tint = _clumps(rng, side_px, balls, _between(habit[3], 0.04, 0.13), _between(habit[4], 0.02, 0.14))
-    return _finish(rng, top, tint, base, habit[5] ** 1.5)
+    return _finish(rng, top, tint, base, 1.25 * habit[5] ** 1.5)
 
 
 def _conifer(rng: Rng, side_px: int, habit: Array) -> list[Array]:
@@ -108,8 +109,8 @@ def _conifer(rng: Rng, side_px: int, habit: Array) -> list[Array]:
     size = rng.uniform(0.12, 0.26, count)
     balls = np.column_stack([centres, base + height * (1 - out) + rng.uniform(0, 0.4, count), size])
     balls = np.vstack([balls, (0, 0, base, 0.65), (0.25 * habit[3] ** 2, 0, base + 0.45 * height, 0.42)])
-    top, tint = _clumps(rng, side_px, balls, _between(habit[4], 0.03, 0.12), 0.08)
-    return _finish(rng, top, tint, base, 0.8 * habit[5] ** 2)
+    top, tint = _clumps(rng, side_px, balls, _between(habit[4], 0.04, 0.17), 0.08)
+    return _finish(rng, top, tint, base, 1.15 * habit[5] ** 1.5)
 
 
 def _sapling(rng: Rng, side_px: int, habit: Array) -> list[Array]:
@@ -128,8 +129,10 @@ def _bare(rng: Rng, side_px: int, habit: Array) -> list[Array]:
         cv2.polylines(wood, list(_to_pixels(np.stack([starts, ends], 1), side_px)), False, [1], thickness)
         starts, angles = np.repeat(ends, 2, 0), np.repeat(angles, 2) + rng.normal(0, 0.55, 2 * len(angles))
     out = np.hypot(*_axes(side_px))
+    # Twigs too fine to draw make a haze.
+    wood |= rng.random(wood.shape) < 1.2 * habit[2] * (1 - out) * (1 + 0.5 * fractal(rng, wood.shape, side_px / 6, 1))
     top = wood * (1 + _between(habit[1], 0.5, 3.5) * np.maximum(1.1 - out, 0))
-    return [top, top * np.float32(0.6), 1.15 - 0.3 * out]
+    return [top, top * np.float32(0.6), 1.1 - 0.25 * out]
 
 
 def _palm(rng: Rng, side_px: int, habit: Array) -> list[Array]:

@@ -61,6 +61,8 @@ def draw_ground(rng: Rng, plot: Plot, row: Array, spacing_px: float, crown_px: f
     surface.top_px[:] = np.maximum(tufts, 0) * grassy * crown_px * log_uniform(rng, 0.004, 0.06)
     if plot.ground == "weeds" or rng.random() < 0.3:
         _add_weeds(rng, surface, growth, crown_px)
+    if rng.random() < 0.55 * plot.harshness:
+        _add_scrub(rng, surface, crown_px)
     image *= cv2.merge([light] * 3)
     return surface
 
@@ -72,3 +74,14 @@ def _add_weeds(rng: Rng, surface: Surface, growth: Array, crown_px: float) -> No
         lush = np.clip(2.5 * (field + 0.25 * np.clip(growth, -2, 2) - rng.uniform(0.6, 2.2)), 0, 1)
         blend(surface.colour, _grass_colour(rng) * np.float32(rng.uniform(0.6, 1)), lush * rng.uniform(0.5, 1))
         surface.top_px[:] += lush * crown_px * log_uniform(rng, 0.01, 0.09)
+
+
+def _add_scrub(rng: Rng, surface: Surface, crown_px: float) -> None:
+    """Brambles, litter and stones: ground as rough and as speckled as a crown, but with no shape to it."""
+    shape = surface.shape
+    share = np.clip(rng.uniform(-0.3, 1.5) + fractal(rng, shape, log_uniform(rng, 2, 8) * crown_px, 0.7), 0, 1)
+    speckle, lumps = (fractal(rng, shape, max(3, crown_px * log_uniform(rng, 0.1, 0.6)), 1) for _ in range(2))
+    paint = soil_colour(rng) if rng.random() < 0.5 else _grass_colour(rng)
+    blend(surface.colour, paint, share * rng.uniform(0, 1) * np.clip(0.3 + speckle, 0, 1))
+    surface.colour[:] *= cv2.merge([np.exp(share * rng.uniform(0.04, 0.22) * lumps)] * 3)
+    surface.top_px[:] += share * np.maximum(lumps + 1, 0) * crown_px * log_uniform(rng, 0.008, 0.05)

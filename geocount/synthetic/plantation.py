@@ -21,7 +21,8 @@ from geocount.synthetic.surface import Surface
 # Smaller crowns are drawn twice as large and then reduced, which gives them soft edges and fine detail.
 _DETAILED_CROWN_PX = 36
 _SHAPES_PER_SPECIES = 5
-_SMALLEST_CROWN_PX = 4
+_SMALLEST_CROWN_PX = 5
+_CROP, _REPLANT, _STRAY, _BUSH = range(4)
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Plantation:
 
 @dataclass(frozen=True)
 class _Stand:
-    """The trees to draw. Those of `species` 0 are the crop, 1 its replants, and 2 strays of another kind."""
+    """The trees to draw. All but the bush are counted."""
 
     points_px: Array
     crowns_px: Array
@@ -63,16 +64,19 @@ def render(
     outside = ragged_side(rng, (height, width), plot.spacing_px) & plot.collar
 
     counted = ((stand.points_px >= 0) & (stand.points_px < shape[::-1])).all(axis=1)
-    counted &= ~_at(outside, stand.points_px / zoom)
+    counted &= ~_at(outside, stand.points_px / zoom) & (stand.species != _BUSH)
     standing = np.ones(len(counted), bool)
     standing[np.flatnonzero(counted)[list(felled)]] = False
     _draw_trees(rng, plot, surface, stand, standing, crown_px)
 
     day = np.random.default_rng([seed if light_seed is None else light_seed, 1])
-    light = illuminate(day, surface, crown_px, plot.harshness)
+    light, sun = illuminate(day, surface, crown_px, plot)
     pixels = photograph(day, cv2.resize(light, (width, height), interpolation=cv2.INTER_AREA), plot.harshness)
     pixels[outside] = day.choice((0, 255))
     counted &= standing
+    if plot.low_sun:
+        sunlit_px = np.bincount(surface.owner[sun > 0.4] + 1, minlength=len(counted) + 1)[1:]
+        counted &= sunlit_px > 0.1 * stand.crowns_px**2
     return Plantation(pixels, stand.points_px[counted] / zoom, stand.crowns_px[counted] / zoom, stand.rows[counted])
 
 
@@ -90,13 +94,16 @@ def _grow(rng: Rng, plot: Plot, points_px: Array, rows: Array, cleared: Mask, zo
     alive = rng.random(count) > (1 if plot.gaps == 1 else plot.gaps * np.clip(1 + 0.9 * luck, 0, 2))
     growth = plot.age_spread * (0.7 * vigour + 0.8 * rng.standard_normal(count))
     crowns_px = spacing_px * plot.crown_share * np.exp(np.minimum(growth, 0.55))
-    species = (rng.random(count) < plot.replants).astype(int)
-    crowns_px[species == 1] *= rng.uniform(0.3, 0.6, species.sum())
+    species = np.where(rng.random(count) < plot.replants, _REPLANT, _CROP)
+    crowns_px *= np.where(species == _REPLANT, rng.uniform(0.3, 0.6, count), 1)
     beyond = _at(ragged_side(rng, shape, 2 * spacing_px), points_px) & plot.fallow
     alive &= ~beyond | (rng.random(count) < 0.06)
     strays = beyond | (rng.random(count) < 0.15 * plot.harshness * (plot.layout == "irregular"))
-    species[strays], rows = 2, np.where(strays, -1, rows)
+    species[strays], rows = _STRAY, np.where(strays, -1, rows)
     crowns_px[beyond] = spacing_px * rng.uniform(0.5, 1.8, beyond.sum())
+    if plot.crown == "palm":  # bush comes up where a palm was lost
+        bush = ~alive & ~beyond & (rng.random(count) < 0.5 * plot.harshness * (plot.gaps < 1))
+        species[bush], alive = _BUSH, alive | bush
     alive &= ~_at(cleared, points_px)
     crowns_px = np.maximum(crowns_px, _SMALLEST_CROWN_PX * zoom)
 
@@ -110,13 +117,13 @@ def _grow(rng: Rng, plot: Plot, points_px: Array, rows: Array, cleared: Mask, zo
 
 def _draw_trees(rng: Rng, plot: Plot, surface: Surface, stand: _Stand, standing: Mask, crown_px: float) -> None:
     stray = pick(rng, {"round": 2, "lobed": 2, "conifer": 1, "bare": 2, "palm": 0.5})
-    kinds = (plot.crown, "palm" if plot.crown == "palm" else "sapling", stray)
+    kinds = (plot.crown, "palm" if plot.crown == "palm" else "sapling", stray, "lobed")
     shapes = {
-        species: draw_shapes(rng, kinds[species], crown_px / 2, _SHAPES_PER_SPECIES if species == 0 else 2)
+        species: draw_shapes(rng, kinds[species], crown_px / 2, _SHAPES_PER_SPECIES if species == _CROP else 2)
         for species in np.unique(stand.species).tolist()
     }
     crop = foliage_colour(rng, plot.crown, plot.harshness)
-    paints = (crop, crop * rng.uniform(1, 1.25), foliage_colour(rng, stray, plot.harshness))
+    paints = (crop, crop * rng.uniform(1, 1.25), *(foliage_colour(rng, kind, plot.harshness) for kind in kinds[2:]))
     variety, squash, lean = log_uniform(rng, 0.02, 0.13), rng.uniform(0.02, 0.12), rng.uniform(0, 7)
     for number, species in enumerate(stand.species.tolist()):
         radius_px = stand.crowns_px[number] / 2

@@ -34,6 +34,8 @@ class Plot:
         Whether the planting ends inside the picture, with a few stray trees beyond.
     harshness
         From 0, a clear day and a good camera, to 1: any sun, haze, blur, colour cast and compression.
+    low_sun
+        Whether shadows are long and black or blue. A tree that they hide is not counted.
     collar
         Whether a ragged black or white border takes one side.
     """
@@ -51,6 +53,7 @@ class Plot:
     clutter: float = 0
     fallow: bool = False
     harshness: float = 0
+    low_sun: bool = False
     collar: bool = False
 
     def __post_init__(self) -> None:
@@ -59,29 +62,51 @@ class Plot:
                 raise ValueError(f"'{value}' is not one of {', '.join(choices)}")
 
 
-def random_plot(rng: Rng, spacing_px: float) -> Plot:
-    """Any plantation that a user might bring, or a field with no trees."""
-    crown = pick(rng, {"palm": 17, "round": 29, "lobed": 24, "conifer": 16, "bare": 5, "sapling": 9})
-    wild = 4 if crown == "conifer" else 0.3
+def random_plot(rng: Rng, size_px: float) -> Plot:
+    """Any plantation that a user might bring, or a field with no trees.
+
+    `size_px` is the geometric mean of the spacing and the crown's diameter.
+    """
+    crown = pick(rng, {"palm": 16, "round": 28, "lobed": 24, "conifer": 19, "bare": 5, "sapling": 8})
+    wild = {"conifer": 8, "bare": 3, "sapling": 0}.get(crown, 0.5)
     hedges = 1.6 if crown in ("round", "lobed") else 0 if crown == "palm" else 0.4
     layout = pick(rng, {"square": 1.5, "triangular": 1, "hedgerow": hedges, "terraced": 0.5, "irregular": wild})
     low, high = {"palm": (0.35, 1.4), "sapling": (0.22, 0.6), "bare": (0.55, 1.1)}.get(crown, (0.35, 1.15))
     if layout == "hedgerow" and crown != "sapling":
         low, high = 0.6, 1.4
     if layout == "irregular":
-        low = (low + high) / 2
+        low, high = (low + high) / 2, high * (1 if crown == "sapling" else 1.15)
     mixed = layout == "irregular" or rng.random() < 0.25
+    crown_share = rng.uniform(low, high)
+    spacing_px = size_px / crown_share**0.5
     return Plot(
         crown,
         layout,
         pick(rng, {"soil": 4, "grass": 3, "mulch": 0.8 * (layout != "irregular"), "weeds": 3}),
         spacing_px,
-        crown_share=max(rng.uniform(low, high), 5 / spacing_px),
+        crown_share=max(crown_share, 6 / spacing_px),
         jitter=log_uniform(rng, 0.02, 0.12),
-        gaps=1 if rng.random() < 0.06 else log_uniform(rng, 0.01, 0.6 if layout == "irregular" else 0.25),
+        gaps=1 if rng.random() < 0.06 else log_uniform(rng, 0.01, 0.25) + rng.uniform(0, 0.4) * (layout == "irregular"),
         age_spread=rng.uniform(0.15, 0.35) if mixed else rng.uniform(0.04, 0.16),
         replants=rng.uniform(0, 0.3) if rng.random() < 0.35 else 0,
         clutter=rng.choice([0, 0, 1, 3]),
         fallow=rng.random() < 0.3,
         harshness=rng.uniform(0.4, 1),
+    )
+
+
+def random_woodland(rng: Rng, size_px: float) -> Plot:
+    """Trees of all ages in no order, with glades, under a low sun."""
+    crown, crown_share = pick(rng, {"conifer": 7, "lobed": 2, "round": 1, "bare": 1}), rng.uniform(0.7, 1.2)
+    return Plot(
+        crown,
+        "irregular",
+        pick(rng, {"soil": 1, "grass": 2, "weeds": 2}),
+        size_px / crown_share**0.5,
+        crown_share,
+        gaps=rng.uniform(0.05, 0.6),
+        age_spread=rng.uniform(0.2, 0.4),
+        clutter=rng.choice([0, 1]),
+        harshness=1,
+        low_sun=True,
     )

@@ -14,6 +14,9 @@ from geocount.vector.areas import polygons
 from geocount.vector.record import RECORD_VERSION
 from geocount.vector.writing import point_frame
 
+# Below this, a count is called unreliable. docs/figures.md shows how the fit follows F1.
+POOR_FIT = 0.8
+
 
 @dataclass(frozen=True)
 class Trees:
@@ -22,6 +25,11 @@ class Trees:
     image: Resampled
     points: Array
     searched_px: Any
+    fit: float | None = None
+
+    @property
+    def reliable(self) -> bool | None:
+        return None if self.fit is None else self.fit >= POOR_FIT
 
     @property
     def name(self) -> str:
@@ -38,11 +46,16 @@ def totals(results: Sequence[Trees]) -> dict[str, Any]:
     count, areas = sum(len(trees.points) for trees in results), [trees.hectares for trees in results]
     hectares = None if None in areas else sum(area or 0 for area in areas)
     resolutions = [trees.image.grid.resolution_m or 0 for trees in results]
+    judged = [trees for trees in results if trees.fit is not None]
+    fits, weights = [trees.fit or 0 for trees in judged], [len(trees.points) + 1 for trees in judged]
     return {
         "count": count,
         "hectares": hectares and round(hectares, 4),
         "trees_per_hectare": round(count / hectares, 2) if hectares else None,
         "resolution_m": round(float(np.median(resolutions)), 4) if all(resolutions) else None,
+        "reduction": float(np.median([float(trees.image.across) for trees in results])),
+        "fit": round(float(np.average(fits, weights=weights)), 3) if judged else None,
+        "reliable": all(trees.reliable for trees in judged) if judged else None,
     }
 
 

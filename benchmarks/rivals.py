@@ -1,0 +1,92 @@
+"""Parts of speed.py: the pace of other networks on the same ground, and that of a GPU."""
+
+import subprocess
+import sys
+import timeit
+from collections.abc import Callable
+from contextlib import closing
+
+import rasterio
+from inputs import built, estate
+from measure import WORK, geocount, header, row, timed
+from rasterio.windows import Window
+
+# DeepForest's own resolution, on 2.56 ha of the estate.
+_SIDE_PX, _PIXEL_M = 1600, 0.1
+_DEEPFOREST = """
+import sys, time, torch, torchvision
+# The weights are left untrained, which does not change the time.
+torchvision.models.WeightsEnum.get_state_dict = lambda *_, **__: sys.exit("DeepForest asked for weights")
+from deepforest import main
+model = main.deepforest(config_args={"model": {"name": None}})
+started = time.perf_counter()
+model.predict_tile(path=sys.argv[1])
+print(time.perf_counter() - started)
+"""
+
+
+def _pixels(side_px: int, reduction: int):
+    with rasterio.open(estate()) as file:
+        window = Window(9000, 9000, side_px * reduction, side_px * reduction)
+        return file.read(window=window, out_shape=(side_px, side_px), resampling=rasterio.enums.Resampling.average)
+
+
+def _pace(work: Callable[[], object], tiles: int) -> float:
+    return tiles / min(timeit.repeat(work, number=1, repeat=3))
+
+
+def _swift_pace(device: str, count: int) -> float:
+    from geocount.model.file import load_model
+    from geocount.runtime.local import open_engine
+
+    tiles = [_pixels(512, 5).transpose(1, 2, 0)] * count
+    with closing(open_engine(load_model(), device, compiled=True)) as engine:
+        return _pace(lambda: engine.find(tiles, 0.4), count)
+
+
+def _cedirnet_pace() -> float:
+    """ResNet-101 and the learned localizer in eager fp32. Untrained weights take the same time."""
+    import torch
+
+    from geocount.methods import get_method
+
+    network, tile = get_method("cedirnet").network("resnet101", 3, pretrained=False).eval(), torch.randn(1, 3, 512, 512)
+    with torch.inference_mode():
+        return _pace(lambda: network(tile), 1)
+
+
+def _deepforest_s_per_hectare() -> float:
+    python = WORK / "deepforest/bin/python"
+    if not python.exists():
+        subprocess.run([sys.executable, "-m", "venv", python.parents[1]], check=True)
+        subprocess.run([python, "-m", "pip", "install", "--quiet", "deepforest"], check=True)
+    place = ("EPSG:32647", rasterio.Affine.scale(_PIXEL_M, -_PIXEL_M))
+    with rasterio.open(WORK / "ten.tif", "w", "GTiff", _SIDE_PX, _SIDE_PX, 3, *place, "uint8") as file:
+        file.write(_pixels(_SIDE_PX, 2))
+    seconds = float(timed(python, "-c", _DEEPFOREST, WORK / "ten.tif").stdout.split()[-1])
+    return seconds / ((_SIDE_PX * _PIXEL_M) ** 2 / 10_000)
+
+
+def rivals() -> None:
+    swift, cedirnet = _swift_pace("cpu", 100), _cedirnet_pace()
+    header("Network", "512 px tiles a second", "Times CeDiRNet")
+    row("CeDiRNet as published", f"{cedirnet:.2f}", 1)
+    row("The bundled model", f"{swift:.0f}", f"{swift / cedirnet:.0f}")
+    ours = geocount("detect", estate(), "-o", WORK / "trees.gpkg", repeats=3)
+    theirs_s = _deepforest_s_per_hectare() * ours.result["hectares"]
+    header("The estate", "Seconds", "Times geocount")
+    row("`geocount detect`", f"{ours.seconds:.1f}", 1)
+    row("DeepForest, from its time for 2.56 ha", f"{theirs_s:.0f}", f"{theirs_s / ours.seconds:.0f}")
+
+
+def gpu() -> None:
+    import torch
+
+    if not torch.cuda.is_available():
+        print("\nThere is no CUDA device, so the GPU part was not run.")
+        return
+    header(torch.cuda.get_device_name(), "Result")
+    row("Megapixels a second through the network", f"{_swift_pace('cuda', 2048) * 512**2 / 1e6:,.0f}")
+    for device in ("cuda", "cpu"):
+        run = geocount("detect", built("mosaic", "jpeg"), "-o", WORK / "trees.gpkg", "--device", device, repeats=3)
+        row(f"The mosaic with `--device {device}`", f"{run.seconds:.1f} s, {run.result['count']:,} trees")

@@ -1,0 +1,1 @@
+"""Training the bundled model on rendered and real imagery together."""

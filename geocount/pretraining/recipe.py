@@ -1,0 +1,102 @@
+"""What the bundled model is made of."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from geocount import __version__
+from geocount.methods import swift
+from geocount.model.card import Card
+from geocount.model.file import FILE_NAME, load_model
+from geocount.model.network import forward, to_model
+from geocount.pretraining.mixer import Mixer
+from geocount.pretraining.sheets import Sheet, real_sheet, rendered_sheet
+from geocount.progress import progress_bar
+from geocount.raster.bands import RGB
+from geocount.raster.mosaic import open_mosaic
+from geocount.runtime.devices import find_devices
+from geocount.synthetic.plot import random_plot, random_woodland
+from geocount.training.dataset import Labelled, load_dataset
+from geocount.training.lineage import fingerprint
+from geocount.training.loop import Lesson, Schedule, fit
+from geocount.training.passes import Passes
+from geocount.training.regime import Regime
+
+STEPS = 28_000
+SHARES = {"plantations": 49, "woodland": 9, "urban": 26, "estate": 7, "strip1": 6, "falsecolour": 3}
+# What to render, and how many plots of it for a training of full length.
+_RENDERED = {"plantations": (random_plot, range(5000)), "woodland": (random_woodland, range(5000, 5900))}
+_RATE = 3e-3
+
+
+class _Real(NamedTuple):
+    path: str
+    resolutions_m: tuple[float, ...]
+    crown_m: float = math.nan
+    reach_m: float | None = None
+
+
+_REAL = {
+    "urban": _Real("urban/train", (0.3,)),
+    # Only palms are labelled. Away from them, that would teach that no real broadleaf is a tree.
+    "estate": _Real("palm/estate.tif", (0.12, 0.2, 0.3, 0.45), crown_m=9, reach_m=7.5),
+    "strip1": _Real("palm/strip1.tif", (0.16, 0.22, 0.3, 0.42), reach_m=7.5),
+    # Its labels miss about one palm in eight.
+    "falsecolour": _Real("palm/falsecolour.tif", (0.21, 0.3, 0.45), crown_m=9, reach_m=4.5),
+}
+
+
+def labelled_rasters(data: Path, shares: Mapping[str, float]) -> dict[str, list[Labelled]]:
+    real = {name: _REAL[name] for name in shares if name in _REAL}
+    return {name: load_dataset([str(data / each.path)], None, "all", None).rasters for name, each in real.items()}
+
+
+def card_for(rasters: Mapping[str, list[Labelled]], shares: Mapping[str, float], steps: int) -> Card:
+    """The threshold and the best size were chosen on the development scenes of docs/model.md."""
+    everything = [raster for own in rasters.values() for raster in own]
+    provenance: dict[str, Any] = {"geocount": __version__, "init": "imagenet", "sources": dict(shares), "steps": steps}
+    return Card(
+        method="swift",
+        encoder="tu-mobilenetv3_large_100.ra_in1k",
+        bands=RGB,
+        resolution_m=0.25,
+        plain_reduction=1.0,
+        spacing_px=20,
+        threshold=0.4,
+        best_size_px=28,
+        scenes=tuple(fingerprint(open_mosaic([raster.header], RGB)) for raster in everything),
+        provenance=provenance | {"labels": sum(raster.label_count for raster in everything)},
+    )
+
+
+def pretrain(data: Path, run: Path, shares: Mapping[str, float], steps: int, device: str) -> None:
+    """Train on the sources in `shares`, from the imagery in `data`, into the folder `run`."""
+    rasters = labelled_rasters(data, shares)
+    card = card_for(rasters, shares, steps)
+
+    def sheets(name: str) -> list[Sheet]:
+        if name not in rasters:
+            choose, numbers = _RENDERED[name]
+            return [rendered_sheet(number, choose) for number in numbers[: math.ceil(2 * len(numbers) * steps / STEPS)]]
+        _, sizes_m, crown_m, reach_m = _REAL[name]
+        return [real_sheet(raster, size_m, crown_m, reach_m) for raster in rasters[name] for size_m in sizes_m]
+
+    mixer = Mixer([(share, sheets(name)) for name, share in shares.items()], card.spacing_px)
+    torch.manual_seed(0)
+    network = swift.Swift(card.encoder, len(RGB), pretrained=True).measuring_crowns()
+    lesson = Lesson(
+        mixer.batch,
+        Passes(1, 1, hard_share=0, seed=0),
+        lambda network, pixels, dtype: forward(network, pixels, card, dtype),
+        swift.loss,
+        lambda outputs: swift.points(outputs, card.spacing_px, card.threshold),
+        lambda: to_model(card, network).content,
+    )
+    run.mkdir(parents=True, exist_ok=True)
+    schedule, place = Schedule(steps, math.inf, _RATE, Regime()), find_devices(device)[0]
+    with progress_bar("Training", 1, show=True) as bar:
+        for epoch in fit(network, lesson, schedule, place, run / "epochs", lambda done: bar.update(done - bar.n)):
+            load_model(run / "epochs" / epoch.model_file).save(run / FILE_NAME)

@@ -1,0 +1,90 @@
+"""Trying a model on samples of a mosaic, to settle the working resolution and judge the fit."""
+
+import math
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+from geocount.model.card import Card
+from geocount.options import Length
+from geocount.raster.grid import Grid
+from geocount.raster.mosaic import Mosaic
+from geocount.raster.reader import MAX_REDUCTION, Patch, Resampled
+from geocount.runtime.fit import measure_fit
+from geocount.runtime.samples import MOST_WINDOWS, WINDOW_PX, look, read_samples
+from geocount.runtime.scale import Glimpse, choose_scale
+from geocount.runtime.search import Engine
+from geocount.vector.areas import area_on
+from geocount.vector.layers import Layer
+
+# Enlarging further shows nothing new.
+_MOST_ENLARGEMENT = 2
+_COARSEST_M = 0.6
+_SMALLEST_PICTURE_PX = 96
+
+
+class Verdict(NamedTuple):
+    resolution: Length
+    fit: float | None
+
+
+def model_resolution(card: Card, grid: Grid) -> Length:
+    if card.resolution_m is None or grid.pixel_m is None:
+        return Length(card.plain_reduction, "px")
+    return Length(card.resolution_m, "m")
+
+
+def asked_for(resolution: str | float, card: Card, grid: Grid) -> Length:
+    """The size of a working pixel before any sample is seen. `resolution` is "auto", "native" or metres."""
+    if isinstance(resolution, float):
+        return Length(resolution, "m")
+    return Length(1, "px") if resolution == "native" else model_resolution(card, grid)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """`engine` is called only once there are pixels."""
+
+    card: Card
+    resolution: str | float
+    threshold: float
+    area: Layer | None
+    engine: Callable[[], Engine]
+    readers: Executor
+
+    def run(self, mosaics: Sequence[Mosaic]) -> Verdict:
+        """One verdict for mosaics that adjoin."""
+        mosaics, grid = mosaics[:: math.ceil(len(mosaics) / MOST_WINDOWS)], mosaics[0].grid
+        usual = asked_for(self.resolution, self.card, grid)
+
+        @cache
+        def glimpse(resolution: float) -> Glimpse:
+            size, most = Length(resolution, usual.unit), math.ceil(MOST_WINDOWS / len(mosaics))
+            patches = [patch for mosaic in mosaics for patch in self._samples(mosaic, size, most)]
+            return Glimpse(resolution, patches, look(self.engine(), patches, self.card.threshold) if patches else [])
+
+        if self.resolution != "auto" or self.card.best_size_px is None:
+            chosen = glimpse(usual.value)
+        else:
+            pixels = [size for mosaic in mosaics for size in (usual.unit == "m" and mosaic.grid.pixel_m) or (1, 1)]
+            coarsest = _COARSEST_M if usual.unit == "m" else min(grid.width, grid.height) / _SMALLEST_PICTURE_PX
+            coarsest = max(usual.value, min(coarsest, MAX_REDUCTION * min(pixels)))
+            chosen = choose_scale(
+                glimpse, usual.value, max(pixels) / _MOST_ENLARGEMENT, coarsest, self.card.best_size_px
+            )
+        fit = None
+        if chosen.patches:
+            engine, found = self.engine(), chosen.found
+            if self.threshold != self.card.threshold:
+                found = look(engine, chosen.patches, self.threshold)
+            fit = measure_fit(
+                engine, chosen.patches, found, self.threshold, self.card.best_size_px or self.card.spacing_px
+            )
+        return Verdict(Length(chosen.resolution, usual.unit), fit)
+
+    def _samples(self, mosaic: Mosaic, size: Length, most: int) -> list[Patch]:
+        image = Resampled.at(mosaic, size).through_overview()
+        side_px = self.card.method_options.tile_px or max(WINDOW_PX, 32 * math.ceil(self.card.spacing_px / 6))
+        return read_samples(image, self.area and area_on(self.area, image.grid), side_px, most, self.readers)
