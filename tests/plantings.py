@@ -6,7 +6,9 @@ import numpy as np
 from scipy.spatial import cKDTree
 
 from geocount.evaluation.matching import match
-from geocount.surveying.cloud import to_xy
+from geocount.surveying.cloud import to_places, to_xy
+from geocount.synthetic.files import CRS, ORIGIN
+from geocount.vector.writing import point_frame
 
 # Step along the row, distance between rows, and each row's shift in steps (None: any).
 LAYOUTS = {
@@ -65,6 +67,14 @@ def natural(seed, count=2000, apart=0.0):
     return places[keep][:count] @ (1, 1j)
 
 
+def as_layer(places, **columns):
+    return point_frame(to_xy(places) + ORIGIN, CRS, **columns)
+
+
+def places_of(frame):
+    return to_places(frame.get_coordinates().to_numpy() - ORIGIN)
+
+
 def hits(found, truth, within):
     return len(match(to_xy(found), to_xy(truth), within)) if len(found) and len(truth) else 0
 
@@ -73,10 +83,26 @@ def right_row_share(stand, rows, layout):
     """Each true row is matched to one found row. Square and triangular patterns have rows in several directions."""
     row, place = stand.cells.T
     readings = {"square": [row, place], "triangular": [row, place + row / 2, place - row / 2]}.get(layout, [row])
-    shares = []
+    field, right = np.round(row / 1000).astype(int), []
     for truth in readings:
-        pairs, counts = np.unique(np.column_stack([truth, rows])[rows > 0], axis=0, return_counts=True)
-        order = np.argsort(-counts)
-        best = np.intersect1d(*(np.unique(side[order], return_index=True)[1] for side in pairs.T))
-        shares.append(counts[order][best].sum() / len(rows))
-    return max(shares)
+        pairs, counts = np.unique(
+            np.column_stack([truth + 10_000 * field, rows, field])[rows > 0], axis=0, return_counts=True
+        )
+        pairs, counts = pairs[np.argsort(-counts)], np.sort(counts)[::-1]
+        best = np.intersect1d(*(np.unique(side, return_index=True)[1] for side in pairs.T[:2]))
+        right.append(np.bincount(pairs[best, 2].astype(int), counts[best], field.max() + 1))
+    return np.max(right, axis=0).sum() / len(rows)
+
+
+def patchwork(layout, seed, *, across=3, size=22, road=1.5):
+    """Fields with their own row directions, between roads. Rows are numbered on from field to field."""
+    step, gap, _ = LAYOUTS[layout]
+    pitch = np.array([1.1 * size + road, size / 1.1 + road]) * (step * gap) ** 0.5
+    fields = [plant(layout, 1000 * seed + number, size=size) for number in range(across**2)]
+    corners = [complex(*(divmod(number, across) * pitch)) for number in range(across**2)]
+    return Stand(
+        np.concatenate([field.trees + corner for field, corner in zip(fields, corners, strict=True)]),
+        np.concatenate([field.cells + 1000 * number for number, field in enumerate(fields)]),
+        np.concatenate([field.gaps + corner for field, corner in zip(fields, corners, strict=True)]),
+        step,
+    )

@@ -36,6 +36,13 @@ class Chains:
     def cut(self, where: Mask) -> "Chains":
         return replace(self, ahead=np.where(where, -1, self.ahead))
 
+    def misfit(self, tails: Array) -> Array:
+        """How far the next tree stands from where the pattern would put it, in steps."""
+        heads, step = self.ahead[tails], self.lattice.step
+        span = (self.site[heads] - self.site[tails]) / (step[tails] + step[heads] + 1e-12) * 2
+        misfit: Array = np.abs(span - self.steps[tails])
+        return misfit
+
     def positions(self) -> Array:
         """Steps from the start of each tree's chain."""
         behind = self.behind

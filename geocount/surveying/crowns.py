@@ -11,12 +11,14 @@ from scipy.ndimage import gaussian_filter
 
 from geocount.arrays import Array, Mask
 from geocount.surveying.cloud import Cloud
-from geocount.surveying.rays import HEADINGS, RADII, RINGS, Rays
+from geocount.surveying.rays import HEADINGS, RADII, RAYS, RINGS, Rays
 
 _BINS = (10, 10, 5, 5)
 _PEERS = 20
 # Neighbouring crowns interlock, so a ray may run this far past the midway line.
 _OVERLAP = 1.25
+# A canopy is closed where crowns reach this share of the way to that line.
+_CLOSED = 0.7
 
 
 def ray_limits(trees: Cloud, places_px: Array, longest_px: float) -> tuple[Array, Array]:
@@ -42,13 +44,23 @@ def measure_crowns(
     crown = own & (radius_px <= np.maximum(0.15 * rays.reach_px, 1)[:, None, None])
     ground = own & (radius_px >= 0.95 * np.percentile(border_px, 80))
     within = (_OVERLAP * limits[..., None] >= RADII) & rays.valid
+    whole = rays.valid.all(axis=2)
     for _ in range(3):
         evidence = (_crown_chance(colour, crown, ground)[colour] - 0.45) * within
         length = (evidence.cumsum(axis=2).argmax(axis=2) + 1) / RINGS
-        # Rays that a neighbour or the imagery's edge cuts short must not pull the radius down.
-        radius = np.percentile(np.where(rays.valid.all(axis=2), length, length.max(axis=1, keepdims=True)), 58, axis=1)
-        crown = own & (0.85 * radius[:, None, None] >= RADII)
-        ground = own & (1.2 * radius[:, None, None] <= RADII) | (ground & ~crown)
+        # Rays that the imagery's edge cuts short take the length of the opposite one.
+        length = np.where(whole, length, np.roll(length, RAYS // 2, axis=1))
+        radius = np.percentile(length, 58, axis=1)
+        fill = radius / np.median(limits, axis=1)
+        crown = own & (0.8 * radius[:, None, None] >= RADII)
+        ground &= ~crown
+        # Under a closed canopy, what lies past one crown is another.
+        if np.median(fill) < _CLOSED:
+            ground |= own & (1.2 * radius[:, None, None] <= RADII) & (fill < _CLOSED)[:, None, None]
+    # A crown that stands alone is lengthened on one side by its shadow; one among others is hidden on most sides.
+    alone = np.clip((_CLOSED - fill) / 0.3, 0, 1)
+    shaded = np.percentile(np.minimum(length, np.roll(length, RAYS // 2, axis=1)), 60, axis=1)
+    radius = alone * shaded + (1 - alone) * np.percentile(length, 72, axis=1)
     inner = rays.valid & (np.maximum(0.7 * radius, RADII[0])[:, None, None] >= RADII)
     weight = inner * RADII  # a ring's area grows with its radius
     levels = np.einsum("tar,tarb->tb", weight, rays.bands) / np.maximum(weight.sum(axis=(1, 2)), 1e-9)[:, None]

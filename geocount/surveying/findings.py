@@ -20,7 +20,7 @@ from geocount.surveying.likeness import choose_examples, tree_likeness
 from geocount.surveying.pattern import Pattern, find_pattern
 from geocount.surveying.plane import Plane
 from geocount.surveying.points import Points
-from geocount.surveying.rows import Rows, number_rows
+from geocount.surveying.rows import Rows, end_at_roads, number_rows
 from geocount.vector.layers import Layer
 
 logger = logging.getLogger(__name__)
@@ -97,7 +97,7 @@ def find(plane: Plane, now: Flight, then: Flight | None, block_layer: Layer | No
     is_gap = are_gaps(trees, pattern, sites, plantable)
     if pairing is not None:  # a tree that stood here before, and that the imagery still shows, was only missed
         is_gap &= Cloud(disputed[0][gone_now >= TREE]).nearest(sites.places)[0] > pairing.spacing_m / 2
-    gaps = sites[is_gap]
+    pattern, gaps = end_at_roads(pattern, sites[is_gap])
     block = blocks.locate(np.r_[trees.places, gaps.places])
     rows = number_rows(pattern, gaps, block * blocks.from_user)
     if outside := (block[: len(trees)] < 0).sum():

@@ -70,7 +70,29 @@ def are_gaps(trees: Cloud, pattern: Pattern, sites: Sites, plantable: Mask) -> M
     lane_m = np.where(pattern.kind[sites.beside] == "triangular", 0.58 * step_m, np.hypot(step_m, row_spacing_m) / 2)
     clearance_m, loss_rate = trees.nearest(sites.places)[0], _loss_rate(pattern)[sites.beside]
     vacancies = Vacancies(sites.places, inside, step_m, row_spacing_m, lane_m, clearance_m, loss_rate)
-    return inside & ~grazed & ~unplanted(trees, vacancies)
+    gap: Mask = inside & ~grazed & ~unplanted(trees, vacancies)
+    gap[gap] = ~_on_seam(trees, pattern, sites[gap])
+    return gap
+
+
+def _on_seam(trees: Cloud, pattern: Pattern, sites: Sites) -> Mask:
+    """Where two plantings meet, the slack between them is no gap.
+
+    A pattern looks the same turned half round about any of its sites, and two patterns do not.
+    """
+    chains, near = pattern.chains, trees.around(sites.places, 8)
+    step = chains.lattice.step[sites.beside, None]
+    mirrored = 2 * sites.places[:, None] - chains.site[near]
+    miss = (chains.site[trees.nearest(mirrored)[1]] - mirrored) / step
+    # Rows that are not planted abreast keep only their distance apart.
+    size = np.where(
+        np.isin(pattern.kind[sites.beside], ("square", "triangular"))[:, None], np.abs(miss), np.abs(miss.imag)
+    )
+    clashes = (size > 0.36) & (np.abs(miss) < 0.68) & pattern.in_row[near]
+    turned = (np.abs((chains.lattice.step[near] / step) ** 2 - 1) > 0.4) & pattern.in_row[near]
+    single = sites.bridged & (chains.steps[sites.beside] == 2) & (chains.misfit(sites.beside) < 0.3)
+    seam: Mask = (clashes | turned).sum(axis=1) >= np.select([single, sites.bridged], [7, 4], 3)
+    return seam
 
 
 def _distinct(sites: Sites, step_m: Array) -> Mask:

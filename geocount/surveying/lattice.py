@@ -84,7 +84,7 @@ def _fit(offsets: Array, step: Array) -> Array:
 def _peaks(offsets: Array) -> tuple[Array, Array]:
     """Each window's commonest steps, and their support, from its (trees, neighbours) offsets."""
     count, tree_count = offsets.shape[:2]
-    scale_m = np.maximum(np.median(np.abs(offsets[..., 1]), axis=1), 1e-3)[:, None]
+    scale_m = np.maximum(np.percentile(np.abs(offsets[..., 1]), 35, axis=1), 1e-3)[:, None]
     scaled = offsets[..., :_WINDOW_NEIGHBOURS].reshape(count, -1) / scale_m
     size, width = len(_BINS), _BINS[1] - _BINS[0]
     x, y = (

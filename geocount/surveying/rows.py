@@ -1,6 +1,6 @@
 """Row numbers, positions in the row, and the rows as lines."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import shapely
@@ -8,7 +8,7 @@ from scipy.sparse import coo_matrix, identity
 from scipy.sparse.linalg import spsolve
 
 from geocount.arrays import Array
-from geocount.surveying.cloud import group_mean, to_xy, unit
+from geocount.surveying.cloud import Cloud, group_mean, to_xy, unit
 from geocount.surveying.gaps import Sites
 from geocount.surveying.pattern import Pattern
 
@@ -21,6 +21,24 @@ class Rows:
     position: Array
     block: Array
     lines: Array
+
+
+def end_at_roads(pattern: Pattern, gaps: Sites) -> tuple[Pattern, Sites]:
+    """A row carries on over unplanted ground only if the rows there are in step; if not, another field begins."""
+    chains, step = pattern.chains, pattern.chains.lattice.step
+    filled = np.bincount(gaps.beside[gaps.bridged], minlength=len(step))
+    tails = np.flatnonzero((chains.ahead >= 0) & (filled < chains.steps - 1))
+    if not len(tails):
+        return pattern, gaps
+    turn = np.abs(step[chains.ahead[tails]] / step[tails] - 1)
+    fits = (chains.misfit(tails) < 0.3 + 0.02 * chains.steps[tails]) & (turn < 0.04 + 0.03 * chains.steps[tails])
+    near = Cloud(chains.site[tails]).around(chains.site[tails], 7)
+    cut = np.zeros(len(step), bool)
+    cut[tails] = fits[near].mean(axis=1) < 0.7
+    # A gap past the middle of a link that is cut goes with the far side.
+    far = gaps.bridged & cut[gaps.beside] & (2 * gaps.steps > chains.steps[gaps.beside])
+    beside, steps = np.where(far, chains.ahead[gaps.beside], gaps.beside), gaps.steps - far * chains.steps[gaps.beside]
+    return replace(pattern, chains=chains.cut(cut)), replace(gaps, beside=beside, steps=steps)
 
 
 def number_rows(pattern: Pattern, gaps: Sites, block: Array) -> Rows:

@@ -114,7 +114,8 @@ def _key_mistakes(table: Any, keys: dict[str, tuple[tuple[type, ...], str]], whe
     for key, value in table.items():
         if key not in keys:
             if key in _TOP_KEYS or key in _SITE_KEYS:
-                yield f"'{key}' does not belong{where or ' at the top'}; move it {'above the first' if where else 'under a'} [[site]]."
+                place = "above the first" if where else "under a"
+                yield f"'{key}' does not belong{where or ' at the top'}; move it {place} [[site]]."
             else:
                 close = difflib.get_close_matches(key.lower(), keys, 1)
                 yield f"there is no setting '{key}'{where}; " + (
@@ -157,9 +158,8 @@ class _Reader:
                 found.append(text)
             elif re.search(r"[*?]", text):
                 pattern = str(Path(text.replace("\\", "/")).expanduser())
-                matches = [
-                    str(self._base / name) for name in sorted(glob.glob(pattern, root_dir=self._base, recursive=True))
-                ]
+                names = glob.glob(pattern, root_dir=self._base, recursive=True)  # noqa: PTH207 - may be absolute
+                matches = [str(self._base / name) for name in sorted(names)]
                 found += matches or [self._existing(text, key)]
             else:
                 found.append(self._existing(text, key))
@@ -167,8 +167,9 @@ class _Reader:
 
     def sources(self, value: str | list[str]) -> list[Source]:
         """One for each site: every raster of a folder, but an archive as a whole."""
+        locations = [name for name in self.rasters(value, "rasters") if Source(name).remote or Path(name).exists()]
         try:
-            each = (source for location in self.rasters(value, "rasters") for source in find_sources(location))
+            each = (source for location in locations for source in find_sources(location))
             return [Source(location) for location in dict.fromkeys(source.location for source in each)]
         except InputError as error:
             self.mistakes.append(str(error))

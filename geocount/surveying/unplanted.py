@@ -96,11 +96,11 @@ def _unplanted(trees: Cloud, sites: Vacancies) -> Mask:
         hops = start[clear], end[clear], (hop / sites.room_m[start])[clear]
         road |= _strip_length(sites, *hops, 1 + 0.4 * (depth > _BROAD), needed.max()) >= needed
     road &= sites.inside
-    road[road] = ~_roadside(trees, sites, road)
+    road[road] = ~_roadside(trees, sites, road) | (depth[road] > _BROAD)
 
-    if (deep := np.flatnonzero(depth > _DEEPEST_PATCH)).size:
+    if (deep := np.flatnonzero(sites.inside & (depth > _DEEPEST_PATCH))).size:
         distance_m, centre = Cloud(sites.places[deep]).nearest(sites.places)
-        road |= sites.inside[deep][centre] & (distance_m < sites.clearance_m[deep][centre] + 0.5 * wide_m)
+        road |= distance_m < sites.clearance_m[deep][centre] + 0.5 * wide_m
     return road
 
 
@@ -133,7 +133,8 @@ def _roadside(trees: Cloud, sites: Vacancies, road: Mask) -> Mask:
     spread = (along_road - middle) ** 2 * weight
     turn = np.sqrt(unit(spread.sum(axis=1, keepdims=True))).conj() / room_m
     aside = (-middle * turn).imag
-    standing = (trees.places[trees.around(places, 32)] - places[:, None] - middle) * turn
+    offsets = trees.places[trees.around(places, 32)] - places[:, None]
+    standing = (offsets - middle) * turn
     outward = standing.imag * np.sign(aside)
     level = (outward > 0) & (outward < np.abs(aside) + 0.1)
     roadside: Mask = (np.abs(aside[:, 0]) > 0.55) & (level.sum(axis=1) >= 2)
