@@ -11,6 +11,7 @@ from geocount.cli.common import Result, overwrite_option, pixel_size_option, rep
 @click.argument("labels")
 @within_option
 @click.option("--area", metavar="POLYGONS", help="Score only inside these polygons.")
+@click.option("--metrics", default="standard", metavar="tabernik|ribera", help="Also score by that paper's own rules.")
 @click.option("-o", "--output", metavar="OUT", help="Write the hits, misses and false alarms as a layer.")
 @pixel_size_option
 @overwrite_option
@@ -48,4 +49,7 @@ def describe(scores: dict[str, Any]) -> str:
             f"Mean position error {scores['position_error']['mean']:.2f} {unit}; "
             f"average Hausdorff distance {scores['average_hausdorff'] or 0:.2f} {unit}"
         )
+    for paper in ("tabernik", "ribera"):
+        if own := scores.get(paper):
+            lines.append(f"By {paper.title()} et al.'s rules: " + ", ".join(f"{key} {own[key]:.3f}" for key in own))
     return "\n".join(lines).rstrip()

@@ -16,14 +16,7 @@ from geocount.cli.common import (
 from geocount.cli.evaluate import describe
 from geocount.tunables import parse_changes
 
-set_option = click.option(
-    "--set", "changes", metavar="KEY=VALUE", multiple=True, help="Change a setting of the method or of its training."
-)
-
-
-@click.command()
-@click.argument("data", nargs=-1)
-@click.option(
+output_option = click.option(
     "-o",
     "--output",
     metavar="RUN",
@@ -31,6 +24,15 @@ set_option = click.option(
     show_default=True,
     help="Folder for the model and its report.",
 )
+seed_option = click.option("--seed", default=0, show_default=True, help="Seed of every random choice.")
+set_option = click.option(
+    "--set", "changes", metavar="KEY=VALUE", multiple=True, help="Change a setting of the method or of its training."
+)
+
+
+@click.command()
+@click.argument("data", nargs=-1)
+@output_option
 @click.option("--labels", metavar="FILE", help="A label file or folder.  [default: the file named like each raster]")
 @click.option(
     "--area", metavar="POLYGONS|all", help="The fully labelled ground.  [default: worked out from the labels]"
@@ -61,7 +63,7 @@ set_option = click.option(
 @click.option(
     "--augment", default=1.0, show_default=True, help="How far to vary size, colour and sharpness, from 0 to 4."
 )
-@click.option("--seed", default=0, show_default=True, help="Seed of every random choice.")
+@seed_option
 @click.option(
     "--protocol", default="spatial", show_default=True, metavar="spatial|published", help="How to cut the folds."
 )

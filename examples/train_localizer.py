@@ -1,7 +1,7 @@
 """Train CeDiRNet's localizer on synthetic direction fields: python examples/train_localizer.py OUT.safetensors
 
 With no options this is the command that made geocount/methods/localizer-l1.safetensors; the focal one came from
---focal 2 --epochs 6. To use your own, pass --set localizer_file=OUT.safetensors to geocount train.
+--focal 2 --epochs 4. To use your own, pass --set localizer_file=OUT.safetensors to geocount train.
 """
 
 import copy
@@ -20,7 +20,7 @@ from geocount.synthetic.fields import training_field
 from geocount.training.localizer import localizer_f1, train_localizer
 from geocount.training.regime import Regime
 
-SHORT = Regime("adam", 4e-3, "linear", 0, epochs=14, checks=7, batch=2)
+SHORT = Regime("adam", 4e-3, "linear", 0, epochs=12, checks=6, batch=2)
 PUBLISHED = Regime("adam", 1e-4, "poly", 0, epochs=200, checks=40, batch=768, piece=96, hard_share=0.5)
 
 
@@ -33,7 +33,7 @@ PUBLISHED = Regime("adam", 1e-4, "poly", 0, epochs=200, checks=40, batch=768, pi
 def main(output: Path, focal: int | None, gain: int, epochs: int | None, published: bool) -> None:
     regime = replace(PUBLISHED, rate=0.01 if focal else PUBLISHED.rate) if published else SHORT
     regime = replace(regime, epochs=epochs or regime.epochs)
-    make_field = training_field if published else partial(training_field, stands=0.25, blotted=0.6)
+    make_field = partial(training_field, extended=not published)
     validation = [make_field(np.random.default_rng([1, number])) for number in range(24)]
     torch.manual_seed(0)
     network, fields_per_epoch = Hourglass(), 5000 if published else 1000

@@ -9,6 +9,7 @@ import numpy as np
 from geocount.errors import InputError
 from geocount.evaluation.layers import Aligned, align
 from geocount.evaluation.metrics import Verdict, measure
+from geocount.evaluation.published import check_metrics, published_scores
 from geocount.evaluation.review import review_rows
 from geocount.evaluation.spacing import default_within, tree_spacing
 from geocount.options import Length, PathArg, named_files, named_folder, parse_length, parse_metres
@@ -27,6 +28,7 @@ def evaluate(
     *,
     within: str | float | None = None,
     area: Any = None,
+    metrics: str = "standard",
     pixel_size: str | float | None = None,
     overwrite: bool = False,
 ) -> dict[str, Any]:
@@ -40,12 +42,15 @@ def evaluate(
         A layer to write the hits, misses and false alarms to.
     within
         The match distance: "2m", "30px" or a number of metres. By default, a quarter of the label spacing.
+    metrics
+        "tabernik" or "ribera" adds that paper's own scores, under its name.
 
     Returns
     -------
     dict
         ``precision``, ``recall``, ``f1`` and the other metrics, pooled over the images.
     """
+    check_metrics(metrics)
     length = None if within is None else parse_length(within, "--within", pixels=True)
     pixel_size_m = parse_metres(pixel_size, "--pixel-size")
     target = None if output is None else Path(output).expanduser()
@@ -61,14 +66,16 @@ def evaluate(
     if len({image.grid.pixel_m is None for image in images}) > 1:
         raise InputError(f"Only some layers in {points} have a scale; pass --pixel-size, or score them apart.")
     unit = "m" if images[0].grid.pixel_m else "px"
-    metrics, verdicts = measure(comparisons, _match_distance(length, images, unit), unit)
+    scores, verdicts = measure(comparisons, _match_distance(length, images, unit), unit)
+    if metrics != "standard":
+        scores[metrics] = published_scores(metrics, comparisons, scores["within"], [image.diagonal for image in images])
     if ground is None and len(images) == 1 and images[0].partly_labelled:
         logger.warning(
             "The labels cover only part of the points' ground, so the rest count as false alarms; pass --area."
         )
     if target is not None:
         _write_review(images, verdicts, target)
-    return {**metrics, "output": target and str(target)}
+    return {**scores, "output": target and str(target)}
 
 
 def _pairs(points: Any, labels: Any) -> list[tuple[Any, Labels | None]]:

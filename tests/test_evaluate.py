@@ -11,7 +11,9 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 import geocount
-from geocount.evaluation.matching import match
+from geocount.evaluation.matching import assign, candidates, index, match
+from geocount.evaluation.metrics import Comparison
+from geocount.evaluation.published import published_scores
 
 
 def near_origin(*points):
@@ -99,3 +101,41 @@ def test_layers_that_cover_different_ground(ortho, clean, caplog):
     assert "--area" not in caplog.text
     assert geocount.evaluate(clean, part, within=1)["f1"] < 0.5
     assert "--area" in caplog.text
+
+
+def test_riberas_metrics_forgive_duplicates(tmp_path):
+    near_origin((1, 0), (0, 2), (30, 0)).to_file(tmp_path / "found.gpkg")
+    near_origin((0, 0), (10, 0)).to_file(tmp_path / "labels.gpkg")
+    arguments = ("evaluate", tmp_path / "found.gpkg", tmp_path / "labels.gpkg", "--within", "5m", "--metrics")
+    scores = json.loads(cli(*arguments, "ribera", "--json").stdout)
+    expected = {"precision": 2 / 3, "recall": 2 / 3, "f1": 2 / 3, "average_hausdorff": 12.6667, "mape_percent": 50}
+    assert scores["ribera"] == pytest.approx({**expected, "mae": 1, "rmse": 1}, rel=1e-3)
+    assert scores["f1"] == 0.4
+    assert "By Ribera et al.'s rules: precision 0.667" in cli(*arguments, "ribera").stdout
+    assert "choose from standard, tabernik, ribera" in cli(*arguments, "coco").stderr
+
+
+@pytest.mark.parametrize(
+    ("found", "labels", "f1_by_rules"),
+    [
+        ([(1, 0), (-4, 0)], [(0, 0), (5, 0)], (1, 0.5, 1)),
+        ([(3, 4)], [(0, 0)], (0, 0, 1)),
+        ([], [], (1, 0, 1)),
+        ([], [(0, 0)], (0, 0, 0)),
+    ],
+)
+def test_where_the_papers_rules_differ(found, labels, f1_by_rules):
+    found, labels = (np.reshape(points, (-1, 2)).astype(float) for points in (found, labels))
+    image = Comparison("a", found, labels, np.ones(len(found), bool), np.ones(len(labels), bool))
+    scores = [published_scores(name, [image], 5, [99]) for name in ("standard", "tabernik", "ribera")]
+    assert tuple(own["f1"] for own in scores) == f1_by_rules
+    assert (scores[2]["average_hausdorff"] == 99) == (len(labels) > 0 == len(found))
+
+
+@given(st.integers(0, 10_000))
+def test_matching_by_closeness_equals_dense_assignment(seed):
+    found, labels = np.random.default_rng(seed).uniform(0, 40, (2, 50, 2))
+    closeness = np.where(cdist(found, labels) < 5, 1 / cdist(found, labels), 0)
+    pairs = assign(candidates(index(found), index(labels), 5), by_closeness=True)
+    best = closeness[linear_sum_assignment(closeness, maximize=True)].sum()
+    assert (1 / pairs.distance).sum() == pytest.approx(best, rel=1e-3)

@@ -40,6 +40,10 @@ class Aligned:
         found, labels = self.comparison.found[self.comparison.found_inside], self.comparison.labels
         return len(found) > 20 and len(labels) > 1 and Box.around(labels).holds(found).mean() < 2 / 3
 
+    @property
+    def diagonal(self) -> float:
+        return float(np.hypot(*np.multiply(self.grid.box[2:], self.grid.pixel_m or 1)))
+
     def to_map(self, points: Array, crs: str | None) -> Array:
         return self.grid.to_map(points / (self.grid.pixel_m or 1), crs)
 

@@ -47,8 +47,11 @@ def candidates(found: cKDTree, labels: cKDTree, within: float) -> Pairs:
     return Pairs(near["i"], near["j"], near["v"])[near["v"] < within]
 
 
-def assign(pairs: Pairs) -> Pairs:
-    """The most pairs that share no point and, among such sets, the one of least total distance."""
+def assign(pairs: Pairs, *, by_closeness: bool = False) -> Pairs:
+    """The most pairs that share no point and, among such sets, the one of least total distance.
+
+    `by_closeness` takes the set with the highest sum of 1 / distance instead, which may have fewer pairs.
+    """
     alone = (np.bincount(pairs.found)[pairs.found] == 1) & (np.bincount(pairs.label)[pairs.label] == 1)
     chosen, contested = [np.flatnonzero(alone)], np.flatnonzero(~alone)
     if len(contested):
@@ -63,20 +66,25 @@ def assign(pairs: Pairs) -> Pairs:
         order = np.argsort(group, kind="stable")
         starts = np.flatnonzero(np.diff(group[order], prepend=-1))
         cuts = starts[np.flatnonzero(np.diff(starts // _BATCH_PAIRS)) + 1]
-        chosen += [batch[_solve(pairs[batch])] for batch in np.split(contested[order], cuts)]
+        chosen += [batch[_solve(pairs[batch], by_closeness)] for batch in np.split(contested[order], cuts)]
     return pairs[np.concatenate(chosen)]
 
 
-def _solve(pairs: Pairs) -> Array:
+def _solve(pairs: Pairs, by_closeness: bool) -> Array:
     rows, columns = (np.unique(ids, return_inverse=True)[1] for ids in (pairs.found, pairs.label))
     row_count, column_count = rows.max() + 1, columns.max() + 1
     # Whole-number costs: the solver can cycle on rounding errors, and it reads a zero as "no pair".
-    cost = 1 + np.round(pairs.distance / max(pairs.distance.max(), 1e-12) * 1e6)
+    shares = pairs.distance / max(pairs.distance.max(), 1e-12)
     # Each point may instead take a spare label of its own, dearer than any set of real pairs.
+    cost = 1 + np.round(shares * 1e6)
+    spare_cost = cost.max() * (row_count + 1)
+    if by_closeness:  # the spare label is then merely infinitely far away
+        closeness = np.round(1e4 / np.maximum(shares, 1e-4))
+        cost, spare_cost = closeness.max() + 1 - closeness, closeness.max() + 1
     spare = np.arange(row_count)
     graph = coo_matrix(
         (
-            np.r_[cost, np.full(row_count, cost.max() * (row_count + 1))],
+            np.r_[cost, np.full(row_count, spare_cost)],
             (np.r_[rows, spare], np.r_[columns, column_count + spare]),
         )
     )

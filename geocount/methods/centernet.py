@@ -32,6 +32,10 @@ class CenterNet(nn.Module):
         widths = (self.encoder.out_channels[-1], _WIDTH, _WIDTH)
         self.up = nn.Sequential(*(normed(nn.ConvTranspose2d(width, _WIDTH, 4, 2, 1, bias=False)) for width in widths))
         self.heat, self.offset = _head(1, -2.19), _head(2, 0.0)
+        # Small, so that the outputs start at their biases.
+        for module in (*self.up.modules(), *self.heat.modules(), *self.offset.modules()):
+            if isinstance(module, nn.Conv2d | nn.ConvTranspose2d):
+                nn.init.normal_(module.weight, std=0.001)
 
     def forward(self, images: Tensor) -> Tensor:
         features = self.up(self.encoder(images)[-1])

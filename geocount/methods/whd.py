@@ -31,7 +31,9 @@ def _block(inputs: int, outputs: int, *, norm: bool = True, rectify: bool = True
 
 
 def _dense(inputs: int) -> nn.Module:
-    return nn.Sequential(nn.Flatten(), nn.Linear(inputs, 64), nn.ReLU(), nn.Dropout(0.5))
+    dense = nn.Linear(inputs, 64)
+    nn.init.ones_(dense.bias)
+    return nn.Sequential(nn.Flatten(), dense, nn.ReLU(), nn.Dropout(0.5))
 
 
 class UNet(nn.Module):
@@ -55,7 +57,9 @@ class UNet(nn.Module):
             self.from_bottleneck = _dense(down[-1] * (options.tile >> depth) ** 2)
             self.from_map = _dense(options.tile**2)
             self.count = nn.Linear(128, 1)
-            nn.init.ones_(self.count.bias)  # a ReLU that starts shut never learns
+            # A unit that starts by lowering the count is shut for good, and dropout among the few left biases it.
+            nn.init.constant_(self.count.weight, 1 / 128)
+            nn.init.ones_(self.count.bias)
 
     def forward(self, images: Tensor) -> Tensor:
         options, (height, width) = self._options, images.shape[2:]

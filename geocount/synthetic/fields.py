@@ -14,6 +14,7 @@ SIDE_PX = 512
 _SHAPE = (SIDE_PX, SIDE_PX)
 _DIAGONAL_PX = math.hypot(*_SHAPE)
 _SMALLEST_PX, _LARGEST_PX = 0.025 * _DIAGONAL_PX, 0.1 * _DIAGONAL_PX
+_STAND_PX = 208
 _CORNERS = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)]) / 2
 
 
@@ -93,30 +94,36 @@ def _occlude(rng: np.random.Generator, directions: Array, corners: Array) -> Non
     directions[:, low[1] : high[1], low[0] : high[0]][:, hidden] = 0
 
 
-def blot(rng: np.random.Generator, directions: Array, share: float) -> Array:
-    """The field with `share` of its pixels blanked in random blots, as in the published occlusion test."""
+def blot(rng: np.random.Generator, directions: Array, share: float | Array) -> Array:
+    """The field with `share` of its pixels blanked in random blots, as in the published occlusion test.
+
+    A share may be given for each pixel.
+    """
     noise = cv2.GaussianBlur(rng.random(directions.shape[1:], np.float32), (0, 0), 5)
-    blotted: Array = directions * (noise >= np.quantile(noise, share))
+    ranked = np.sort(noise, axis=None)
+    blotted: Array = directions * (noise >= ranked[np.multiply(share, noise.size - 1).astype(int)])
     return blotted
 
 
-def training_field(rng: np.random.Generator, stands: float = 0, blotted: float = 0) -> Field:
-    """A field with occluded objects and sometimes noise.
+def training_field(rng: np.random.Generator, *, extended: bool = False) -> Field:
+    """A field of rectangles, most of them occluded, and sometimes noise.
 
-    Beyond the published recipe, a share `stands` holds dense rows instead of rectangles, and a share `blotted` has
-    up to three quarters of its pixels blanked.
+    `extended` adds a patch of dense rows, and blots over three quarters. Every field gets both, which keeps the
+    batch norms' statistics steady in a small batch.
     """
-    if rng.random() < stands:
-        field = true_field(stand(rng, 14 * 4 ** rng.random()))
-    else:
-        shapes = rectangles(rng)
-        field = true_field(shapes.mean(axis=1))
-        for corners in shapes[rng.random(len(shapes)) < 0.75]:
-            _occlude(rng, field.directions, corners)
+    shapes, planted = rectangles(rng), np.empty((0, 2))
+    if extended:
+        middle, planted = rng.uniform(_STAND_PX / 4, SIDE_PX - _STAND_PX / 4, 2), stand(rng, 14 * 3 ** rng.random())
+        planted = planted[np.abs(planted - middle).max(axis=1) < _STAND_PX / 2]
+        shapes = shapes[np.abs(shapes.mean(axis=1) - middle).max(axis=1) > _STAND_PX / 2 + _SMALLEST_PX]
+    field = true_field(np.concatenate([shapes.mean(axis=1), planted]))
+    for corners in shapes[rng.random(len(shapes)) < 0.75]:
+        _occlude(rng, field.directions, corners)
     if rng.random() < 0.25:
         spread = rng.uniform(0.1, 2)
         for plane in field.directions:
             plane += spread * cv2.GaussianBlur(rng.standard_normal(_SHAPE, np.float32), (19, 19), 3)
-    if rng.random() < blotted:
-        return field._replace(directions=blot(rng, field.directions, 0.75 * math.sqrt(rng.random())))
-    return field
+    if not extended:
+        return field
+    shares = rng.permutation(rng.uniform((0, 0, 0.45, 0.55), (0, 0.45, 0.65, 0.72))).reshape(2, 2)
+    return field._replace(directions=blot(rng, field.directions, np.kron(shares, np.ones((SIDE_PX // 2,) * 2))))

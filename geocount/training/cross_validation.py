@@ -23,7 +23,7 @@ _FINAL_SHARE = 0.5
 
 def cross_validate(trainer: Trainer, scenes: list[Scene], count: int, initial: Initial) -> Outcome:
     folds = (published.published_folds if trainer.settings.as_published else spatial_folds)(scenes, count)
-    outcome = run_folds(trainer, scenes, folds, initial, _FINAL_SHARE)
+    outcome = score_folds(trainer, scenes, train_folds(trainer, scenes, folds, initial, _FINAL_SHARE))
     # Nothing is left to validate the last model on, so it takes the folds' threshold.
     threshold = float(np.median([stage.threshold for stage in outcome.stages]))
     last = replace(trainer, card=replace(trainer.card, threshold=threshold))
@@ -33,33 +33,40 @@ def cross_validate(trainer: Trainer, scenes: list[Scene], count: int, initial: I
     return replace(outcome, model=model, stages=[*outcome.stages, final])
 
 
-def run_folds(trainer: Trainer, scenes: list[Scene], folds: list[Split], initial: Initial, spare: float) -> Outcome:
-    """The outcome's model is the last fold's. `spare` is the time to leave over, as a share of a fold's."""
-    as_published, count = trainer.settings.as_published, len(folds)
+def train_folds(
+    trainer: Trainer, scenes: list[Scene], folds: list[Split], initial: Initial, spare: float
+) -> list[Stage]:
+    """`spare` is the time to leave over, as a share of a fold's."""
     for number, split in enumerate(folds, 1):
         check_split(split, f"The labels of fold {number}")
-
-    def test(stage: Stage) -> list[Array]:
-        return trainer.find(trainer.model(stage), stage.split.test)
-
-    stages, tested = [], []
+    stages = []
     for number, split in enumerate(folds, 1):
-        stages.append(trainer.stage(f"fold {number}", split, initial, 1 / (count - number + 1 + spare)))
-        if not as_published:  # at once, so that the next fold knows how much time is left
-            tested.append(test(stages[-1]))
-    if as_published:
+        stages.append(trainer.stage(f"fold {number}", split, initial, 1 / (len(folds) - number + 1 + spare)))
+        if not trainer.settings.as_published:  # at once, so that the next fold knows how much time is left
+            _test(trainer, stages[-1])
+    if trainer.settings.as_published:
         _choose_together(trainer, scenes[0], stages)
-        tested = [test(stage) for stage in stages]
+    return stages
+
+
+def _test(trainer: Trainer, stage: Stage) -> list[Array]:
+    stage.tested = stage.tested or trainer.find(trainer.model(stage), stage.split.test)
+    return stage.tested
+
+
+def score_folds(trainer: Trainer, scenes: list[Scene], stages: list[Stage]) -> Outcome:
+    """The folds' points on their test ground, merged. The outcome's model is the last fold's."""
+    tested = [_test(trainer, stage) for stage in stages]
 
     def merged(thresholds: list[float]) -> list[Array]:
         kept = [[rows[rows[:, 2] >= level] for rows in own] for own, level in zip(tested, thresholds, strict=True)]
         return [
-            _merge(trainer, scene, [split.test[at] for split in folds], [own[at] for own in kept])
+            _merge(trainer, scene, [stage.split.test[at] for stage in stages], [own[at] for own in kept])
             for at, scene in enumerate(scenes)
         ]
 
     thresholds = [stage.threshold for stage in stages]
-    found, curve = merged(thresholds), sweep(scenes, merged([0] * count), trainer.within)
+    found, curve = merged(thresholds), sweep(scenes, merged([0] * len(stages)), trainer.within)
     return Outcome.on_ground(trainer.model(stages[-1]), stages, scenes, found, curve)
 
 

@@ -14,7 +14,8 @@ from geocount.vector.writing import check_output
 logger = logging.getLogger(__name__)
 
 _LAYERS = ("folds.gpkg", "detections.gpkg")
-_RESULTS = ("metrics.json", "report.html")
+COMPARISON_NAME = "comparison.json"
+_RESULTS = ("metrics.json", "report.html", COMPARISON_NAME)
 
 
 class RunFolder:

@@ -110,6 +110,6 @@ class Sampler:
         points_px = (scene.points_px[near] - centre) @ view.T
         points_px = points_px[(np.abs(points_px) < size / 2 + margin_px).all(axis=1)] + size / 2
         boxed = None if scene.boxes_px is None else warp(burn(scene.boxes_px, box).view(np.uint8)) > 0
-        scale = scene.unit_per_px if patch else (1, 1)
+        scale = scene.unit_per_px if patch and scene.image.grid.pixel_m is None else (1, 1)
         truth = Truth(points_px, state == 2, self._card.spacing_px, boxed, scale)
         return Sample(crop, self._method.targets(truth), points_px, truth.labelled)

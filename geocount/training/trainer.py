@@ -62,6 +62,7 @@ class Stage:
     chosen: int = -1
     threshold: float = 0.0
     merit: float = 0.0
+    tested: list[Array] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
         history = [{"step": epoch.step, "loss": epoch.loss} for epoch in self.epochs]
@@ -107,6 +108,8 @@ class Trainer:
     # None: the model's own.
     tiling: Tiling | None = None
     seams: Seams | None = None
+    # Tells apart the stages of several trainers in one run.
+    title: str = ""
 
     def train(self, split: Split, initial: Initial) -> Outcome:
         check_split(split, "The labels")
@@ -123,6 +126,7 @@ class Trainer:
     ) -> Stage:
         """Train one network. `share_of_time` is of the time that is left."""
         settings, now = self.settings, time.monotonic()
+        name = f"{self.title} {name}".strip()
         stage = Stage(name, split, self.run.work / name.replace(" ", "-"), threshold=self.card.threshold)
         card, regime, method = self.card, settings.regime, get_method(self.card.method, self.card.options)
         sampler = Sampler(split.training, card, regime, settings.augment, settings.seed)

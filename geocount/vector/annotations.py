@@ -42,9 +42,9 @@ def read_yolo(path: Path, text: str) -> LabelsByImage:
     return {None: _labels(path, centres, Frame.UNIT)}
 
 
-def read_voc(path: Path) -> LabelsByImage:
+def read_voc(path: Path, content: bytes) -> LabelsByImage:
     try:
-        root = ElementTree.fromstring(path.read_bytes().lstrip())
+        root = ElementTree.fromstring(content.lstrip())
         if root.tag != "annotation":
             raise ValueError("its root is not <annotation>")
         edges = ("xmin", "ymin", "xmax", "ymax")

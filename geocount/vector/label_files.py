@@ -1,6 +1,6 @@
 """Finding an image's label file, and reading it whatever its format."""
 
-import csv
+import io
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -20,25 +20,33 @@ MAX_TEXT_BYTES = 500_000_000
 def read_labels(location: Any) -> LabelsByImage:
     """Read a label file of any kind, or take a GeoDataFrame."""
     path = None if isinstance(location, GeoDataFrame | GeoSeries) else split_layer_name(location)[0]
-    if path is not None and path.suffix.lower() in _TEXT_SUFFIXES:
-        try:
-            if (labels := _read_text(path)) is not None:
-                return labels
-        except (OSError, csv.Error) as error:
-            raise InputError(f"{path} cannot be read ({reason(error)}); check the path and the file.") from error
+    if path is not None and path.suffix.lower() in _TEXT_SUFFIXES and (labels := _read_text(path)) is not None:
+        return labels
     layer = read_layer(location, "Point")
     return {None: Labels(layer.name, tree_centres(layer.geometries, layer.name), (Frame.MAP,), layer.crs)}
 
 
-def _read_text(path: Path) -> LabelsByImage | None:
-    if path.stat().st_size > MAX_TEXT_BYTES:
-        raise InputError(f"{path} is over the limit of 500 MB for text labels; save it as a GeoPackage.")
-    suffix = path.suffix.lower()
-    if suffix == ".xml":
-        return read_voc(path)
-    text = path.read_text("utf-8-sig", errors="replace")
+def _read_bytes(path: Path) -> bytes:
+    try:
+        if path.stat().st_size > MAX_TEXT_BYTES:
+            raise InputError(f"{path} is over the limit of 500 MB for text labels; save it as a GeoPackage.")
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path} cannot be read ({reason(error)}); check the path and the file.") from error
+
+
+def read_text(path: Path) -> str:
+    text = io.TextIOWrapper(io.BytesIO(_read_bytes(path)), "utf-8-sig", errors="replace").read()
     if "\0" in text:
         raise InputError(f"{path} is not UTF-8 text; save it again as UTF-8 (in Excel, as CSV UTF-8).")
+    return text
+
+
+def _read_text(path: Path) -> LabelsByImage | None:
+    suffix = path.suffix.lower()
+    if suffix == ".xml":
+        return read_voc(path, _read_bytes(path))
+    text = read_text(path)
     if suffix == ".json":
         return read_coco(path, text)
     return read_yolo(path, text) if suffix == ".txt" and is_yolo(text) else read_table(path, text)

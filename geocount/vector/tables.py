@@ -31,7 +31,7 @@ _COLUMNS: tuple[tuple[tuple[str, ...], tuple[Frame, ...]], ...] = (
     (("col|column", "row"), (Frame.PIXEL,)),
 )
 _IMAGE_COLUMN = "image|imagepath|imagename|filename|file|raster"
-_DELIMITERS = (",", ";", "\t", "|", " ")
+DELIMITERS = (",", ";", "\t", "|", " ")
 _TITLE_LINES = 30
 
 
@@ -44,16 +44,19 @@ class _Layout(NamedTuple):
     image_column: int | None = None
 
 
-def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+def table_rows(text: str, delimiter: str, path: Path) -> Iterator[tuple[int, list[str]]]:
     """Line numbers and cells of the rows that hold anything."""
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    for row in reader:
-        cells = [cell.strip() for cell in row]
-        if any(cells) and not (cells[0].startswith("#") and len(cells) == 1):
-            yield reader.line_num, cells
+    try:
+        for row in reader:
+            cells = [cell.strip() for cell in row]
+            if any(cells) and not (cells[0].startswith("#") and len(cells) == 1):
+                yield reader.line_num, cells
+    except csv.Error as error:
+        raise InputError(f"{path} cannot be read on line {reader.line_num} ({error}); check its quotes.") from error
 
 
-def _number(text: str) -> float:
+def parse_number(text: str) -> float:
     """NaN unless `text` is a number. Of two kinds of separator, the last is the decimal one."""
     try:
         return float(text)
@@ -70,8 +73,10 @@ def _column(pattern: str, names: list[str]) -> int | None:
     return next((index for index, name in enumerate(names) if re.fullmatch(pattern, name)), None)
 
 
-def _find_layout(text: str) -> _Layout | None:
-    heads = {delimiter: list(islice(_rows(text[:20_000], delimiter), _TITLE_LINES)) for delimiter in _DELIMITERS}
+def _find_layout(text: str, path: Path) -> _Layout | None:
+    heads = {
+        delimiter: list(islice(table_rows(text[:20_000], delimiter, path), _TITLE_LINES)) for delimiter in DELIMITERS
+    }
     for delimiter, rows in heads.items():
         for line, cells in rows:
             names = [re.sub(r"\(.*?\)|\[.*?\]|[^a-z0-9]", "", cell.lower()) for cell in cells]
@@ -94,22 +99,22 @@ def _find_layout(text: str) -> _Layout | None:
             if layouts:
                 return min(layouts, key=lambda layout: (names[layout.columns[-1]] == "row", min(layout.columns)))
     # With no header, only "x y" and "id x y" are clear. Commas come last, as they may be decimal ones.
-    for delimiter in (*_DELIMITERS[1:], ","):
+    for delimiter in (*DELIMITERS[1:], ","):
         for _, cells in heads[delimiter][:1]:
-            if len(cells) in (2, 3) and not any(math.isnan(_number(cell)) for cell in cells[-2:]):
+            if len(cells) in (2, 3) and not any(math.isnan(parse_number(cell)) for cell in cells[-2:]):
                 return _Layout(delimiter, 0, len(cells), [len(cells) - 2, len(cells) - 1], _ANY_FRAME)
     return None
 
 
 def read_table(path: Path, text: str) -> LabelsByImage:
-    layout = _find_layout(text)
+    layout = _find_layout(text, path)
     if layout is None:
         raise InputError(
             f"{path} has no coordinate columns; save it as UTF-8 with a header such as x,y or lon,lat or col,row."
         )
     rows: dict[str | None, list[list[float]]] = defaultdict(list)
     header, blank = None, 0
-    for line, cells in _rows(text, layout.delimiter):
+    for line, cells in table_rows(text, layout.delimiter, path):
         if line == layout.header_line:
             header = cells
         if line <= layout.header_line or cells == header:
@@ -122,7 +127,7 @@ def read_table(path: Path, text: str) -> LabelsByImage:
         if len(words) == 1 and (shape := shapely.from_wkt(words[0], on_invalid="ignore")) is not None:
             rows[image] += tree_centres(np.array([shape]), str(path)).tolist()
             continue
-        numbers = [_number(word) if len(words) > 1 else math.nan for word in words]
+        numbers = [parse_number(word) if len(words) > 1 else math.nan for word in words]
         if not any(words):
             rows[image] += []  # an image with no trees, or a note under the table
             blank += image is None
