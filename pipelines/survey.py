@@ -19,7 +19,7 @@ from geocount.surveying.corrections import Audit, correct
 from geocount.surveying.findings import Flight, find, seen_ground
 from geocount.surveying.folder import LAYERS, REPORT, check_folder, check_name, write_survey
 from geocount.surveying.imagery import open_rasters
-from geocount.surveying.points import plane_for, read_points
+from geocount.surveying.points import plane_for, read_points, recorded_pixel_size_m
 from geocount.surveying.report import make_report
 from geocount.surveying.stored import stored_plots, survey_record, with_carried_trees
 from geocount.surveying.summary import make_record, summarise
@@ -77,7 +77,7 @@ def survey(
         check_name(folder)
 
     def flight(layer: Any, rasters: Paths | None) -> Flight:
-        mosaics = open_rasters(rasters, numbers, pixel_size_m) if rasters else []
+        mosaics = open_rasters(rasters, numbers, pixel_size_m or recorded_pixel_size_m(layer)) if rasters else []
         survey_record(layer)
         name = mosaics[0].header.source.name if mosaics else ""
         return Flight(read_points(layer, [mosaic.grid for mosaic in mosaics], name), mosaics)

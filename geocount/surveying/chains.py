@@ -96,7 +96,7 @@ def _join(ahead: Array, tails: Array, heads: Array, cost: Array) -> None:
     order = np.argsort(cost, kind="stable")
     tails, heads = tails[order], heads[order]
     while len(tails):
-        first = np.intersect1d(*(np.unique(ends, return_index=True)[1] for ends in (tails, heads)), assume_unique=True)
+        first = np.intersect1d(np.unique(tails, return_index=True)[1], np.unique(heads, return_index=True)[1], True)
         ahead[tails[first]] = heads[first]
         free = (ahead[tails] < 0) & (_reversed(ahead)[heads] < 0)
         tails, heads = tails[free], heads[free]

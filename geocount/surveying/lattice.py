@@ -126,7 +126,7 @@ def _plantings(centres: Cloud, steps: Array, support: Array) -> tuple[Array, Arr
     signed = np.hstack([steps, -steps])
     options = signed.shape[1]
     near = centres.around(centres.places, 9)[:, 1:]
-    moves = np.full((len(steps), options, near.shape[1]), -1)
+    moves: Array = np.full((len(steps), options, near.shape[1]), -1)
     for column, other in enumerate(near.T):
         miss = np.abs(signed[other][:, None] / signed[:, :, None] - 1) + ~np.tile(usable[other], 2)[:, None]
         moves[..., column] = np.where(miss.min(axis=2) < _AGREEMENT, other[:, None] * options + miss.argmin(axis=2), -1)

@@ -54,7 +54,7 @@ def looks_of(rays: Rays) -> Array:
 def tree_likeness(examples: Examples, looks: Array) -> Array:
     """From 0 to 1, or NaN where unknown. `looks` holds the examples' looks, and then those to judge."""
     count = len(examples.places)
-    seen = np.isfinite(looks).all(axis=1)
+    seen = np.isfinite(looks.sum(axis=1))
     is_tree = (np.arange(count) < len(examples.trees))[seen[:count]]
     likeness = np.full(len(looks) - count, np.nan)
     if seen[count:].any() and min(is_tree.sum(), (~is_tree).sum()) >= _FEWEST_EXAMPLES:

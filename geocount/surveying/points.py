@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pandas
-import pyogrio
 import shapely
 
 from geocount.arrays import Array
@@ -19,8 +18,8 @@ from geocount.surveying.plane import Plane
 from geocount.vector.label_files import labels_for, read_labels
 from geocount.vector.labels import Frame, place, tree_centres
 from geocount.vector.layers import read_layer
-from geocount.vector.names import readable
 from geocount.vector.record import read_record
+from geocount.vector.tables import _find_layout, table_rows
 
 logger = logging.getLogger(__name__)
 
@@ -81,24 +80,40 @@ def read_points(location: Any, grids: list[Grid], what: str) -> Points:
         attributes = layer.attributes.iloc[np.repeat(np.arange(len(shapes)), parts)].reset_index(drop=True)
     if len(points) > MAX_TREES:
         raise InputError(f"{name} is over the limit of {MAX_TREES:,} trees; split it into sites.")
-    if np.unique(to_places(points), return_counts=True)[1].max(initial=0) > _MAX_STACK:
+    stacks = np.unique(to_places(points), return_counts=True)[1]
+    if stacks.max(initial=0) > _MAX_STACK:
         raise InputError(f"{name} has over {_MAX_STACK:,} points on one spot; delete those that have no position.")
+    if copies := len(points) - len(stacks):
+        logger.warning("%d point(s) of %s lie exactly on another, and are counted; delete any copies.", copies, name)
     if crs and horizontal(crs).is_geographic and np.abs(points[:, 1]).max(initial=0) > 90:
         raise InputError(f"{name} has latitudes above 90; put longitude first, or assign the CRS that it was made in.")
     return Points(name, points, crs, attributes, read_record(location) or {})
 
 
 def _table_attributes(path: Path, count: int) -> Any:
-    """A plain table's columns, less the coordinates, which corrections would leave stale."""
-    if path.suffix.lower() in _TABLE_SUFFIXES and count:
-        with readable(path) as plain:
-            table = pyogrio.read_dataframe(plain, read_geometry=False, AUTODETECT_TYPE="YES")
-        if len(table) == count:
-            return table[[name for name in table if name.lower() not in ("x", "y", "lon", "lat", "wkt")]]
-        logger.warning(
-            "Only the coordinates of %s were read; to keep its ids, leave only a header and rows in it.", path
-        )
-    return pandas.DataFrame(index=range(count))
+    """A table's named columns, less the coordinates, which corrections would leave stale."""
+    text = path.read_text("utf-8-sig", errors="replace")
+    if path.suffix.lower() not in _TABLE_SUFFIXES or not (layout := _find_layout(text, path)) or not layout.header_line:
+        return pandas.DataFrame(index=range(count))
+    lines = table_rows(text, layout.delimiter, path)
+    header = next(cells for line, cells in lines if line == layout.header_line)
+    table = pandas.DataFrame([cells for _, cells in lines if cells != header], dtype="string")
+    table = table.reindex(columns=range(layout.width)).astype("string").replace("", None)
+    table = table[table[layout.columns].notna().any(axis=1)].reset_index(drop=True)
+    if len(table) != count:
+        raise InputError(f"{path} has rows that hold several trees; give each tree a row of its own.")
+    columns = {}
+    for index, name in enumerate(header):
+        if name and index not in layout.columns and name.lower() not in ("x", "y", "lon", "lat"):
+            numbers = table[index].dropna().str.fullmatch(r"-?(0|[1-9]\d{0,14})(\.\d+)?").all()
+            columns[name] = pandas.to_numeric(table[index]) if numbers else table[index]
+    return pandas.DataFrame(columns, index=range(count))
+
+
+def recorded_pixel_size_m(location: Any) -> float | None:
+    """The --pixel-size that a layer was detected with, if its image had no place on a map."""
+    grids = [Grid.from_json(raster["grid"]) for raster in (read_record(location) or {}).get("rasters", ())]
+    return grids[0].resolution_m if grids and grids[0].plain else None
 
 
 def plane_for(trees: Points, grids: list[Grid], other_crs: str | None, unit_m: float | None) -> Plane:

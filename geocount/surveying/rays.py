@@ -45,7 +45,7 @@ def sample_rays(patch: Patch, places_px: Array, reach_px: Array) -> Rays:
     maps = at.view(np.float32).reshape(len(at), -1, 2)
 
     def sample(plane: Array) -> Array:
-        parts = [cv2.remap(plane, maps[part], None, cv2.INTER_LINEAR) for part in batches(len(maps), _BATCH)]  # type: ignore[call-overload]
+        parts = [cv2.remap(plane, maps[part], None, cv2.INTER_LINEAR) for part in batches(len(maps), _BATCH)]
         return np.concatenate(parts)
 
     pixels = np.ascontiguousarray(patch.pixels)

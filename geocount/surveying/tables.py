@@ -37,6 +37,10 @@ class Tables:
 def make_tables(found: Findings, audit: Audit) -> Tables:
     plane, plots = found.plane, audit.plots
     trees, gaps, changes = _trees(found), _gaps(found), _changes(found)
+    given, name = found.points.attributes, id_column(found.points)
+    # Ids from the previous survey take over, but tags that a person gave are worth keeping.
+    if name and (found.changes is None or found.points.record or given[name].isna().all()):
+        given = given.drop(columns=name)
     checks = {
         "plot": np.arange(1, len(plots.shapes) + 1),
         "found": plots.found,
@@ -44,9 +48,7 @@ def make_tables(found: Findings, audit: Audit) -> Tables:
         "weight": plots.weight,
     }
     return Tables(
-        _with_attributes(
-            trees, found.points.attributes.drop(columns=id_column(found.points) or []), len(trees.columns) - 1
-        ),
+        _with_attributes(trees, given, len(trees.columns) - 1),
         _with_attributes(_blocks(found, trees, changes), found.blocks.attributes, 1),
         _rows(found, trees, gaps),
         gaps,

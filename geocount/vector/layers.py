@@ -20,6 +20,7 @@ from geocount.vector.names import layer_name, readable
 logger = logging.getLogger(__name__)
 
 VECTOR_SUFFIXES = (".gpkg", ".shp", ".geojson", ".fgb", ".parquet", ".kml", ".kmz", ".gpx", ".gml")
+_KML_FIELDS = ("id", "tessellate", "extrude", "visibility", "altitudeMode", "drawOrder", "icon")
 # Which of a survey's layers is meant.
 _SURVEY_LAYERS = {"Point": "trees", "Polygon": "blocks"}
 
@@ -100,4 +101,9 @@ def _read(plain: Path, path: Path, layer: str | None, kind: str, attributes: boo
         layer = names[0]
     if most is not None and pyogrio.read_info(plain, layer)["features"] > most:
         raise InputError(f"{path} is over the limit of {most:,} features; split it into sites.")
-    return pyogrio.read_dataframe(plain, layer=layer, columns=None if attributes else [], force_2d=True)
+    frame = pyogrio.read_dataframe(plain, layer=layer, columns=None if attributes else [], force_2d=True)
+    if path.suffix.lower() not in (".kml", ".kmz", ".gpx"):
+        return frame
+    # These formats' drivers add fields of their own, and rename a field that clashes with one.
+    own = [name for name in frame if name in _KML_FIELDS or (name != "geometry" and frame[name].isna().all())]
+    return frame.drop(columns=own).rename(columns={"id2": "id", "ogr_id": "id"})
