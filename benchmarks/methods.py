@@ -1,20 +1,25 @@
-"""The published methods, measured: python benchmarks/methods.py [table] [occlusion] [hard]
+"""The published methods, measured: python benchmarks/methods.py [train] [table] [occlusion] [swift]
 
-"table" trains every method for MINUTES, and "hard" trains swift four times.
+"train" gives every method MINUTES on one thread, and "table" scores those models. "swift" tries what the papers add on
+the default method.
 """
 
-import sys
+import json
+import os
 import timeit
 from contextlib import closing
 from pathlib import Path
+from unittest import mock
 
 import geopandas
 import numpy as np
 import shapely
-from measure import data_folder, geocount, header, row
+import torch
+from measure import WORK, data_folder, geocount, header, row, run_parts
 
+from geocount.evaluation.metrics import rates
 from geocount.methods.localizer import Hourglass, bundled_weights, handcrafted
-from geocount.model.file import load_model
+from geocount.model.file import Model, load_model
 from geocount.model.network import load_network
 from geocount.options import Length
 from geocount.raster.grid import Box
@@ -25,10 +30,10 @@ from geocount.synthetic.fields import Field, blot, rectangles, true_field
 from geocount.training.dataset import load_dataset
 from geocount.training.localizer import localizer_f1
 from geocount.training.prepare import to_scene
+from geocount.training.selection import find_trees, sweep
 from geocount.training.splits import spatial_folds
 
-WORK = Path("build/benchmarks").absolute()
-MINUTES, RESOLUTION_M = 4.5, 0.25
+MINUTES, RESOLUTION_M = 5, 0.25
 RESNET = "--init imagenet --encoder tu-resnet18.a1_in1k"
 # Rates and batches suit a run of minutes, and were chosen on the validation ground.
 METHODS = {
@@ -56,27 +61,32 @@ def tiles_per_second(run: Path, image: Resampled) -> float:
     side = model.card.method_options.tile_px or 512
     corners = [(x, y) for x in range(512, 1536, side) for y in range(512, 1536, side)]
     tiles = 2 * [image.read(Box(x, y, x + side, y + side)).pixels for x, y in corners]
-    with closing(open_engine(model, "auto")) as engine:
+    with closing(open_engine(model, "auto", compiled=True)) as engine:
         seconds = min(timeit.repeat(lambda: engine.find(tiles, model.card.threshold), number=1, repeat=3))
     return len(tiles) * (side / 512) ** 2 / seconds
+
+
+def train() -> None:
+    first_fold(raster := data_folder() / "palm/estate.tif")
+    shared = ("--area", WORK / "training.gpkg", "--resolution", f"{RESOLUTION_M}m", "--within", "2m")
+    for method, (start, changes) in METHODS.items():
+        options = [*start.split(), *(f"--set={change}" for change in (*changes.split(), "checks=2"))]
+        with mock.patch.dict(os.environ, OMP_NUM_THREADS="1"):
+            geocount("train", raster, "--method", method, *shared, "--minutes", MINUTES, *options, "-o", WORK / method)
 
 
 def table() -> None:
     raster, trees = data_folder() / "palm/estate.tif", WORK / "methods.gpkg"
     image = first_fold(raster)
     header("Method", "Steps", "Precision", "Recall", "F1", "Count", "Parameters", "Tiles a second")
-    for method, (start, changes) in METHODS.items():
-        run, options = (
-            WORK / method,
-            [*start.split(), *(f"--set={change}" for change in (*changes.split(), "checks=2"))],
-        )
-        shared = ("--area", WORK / "training.gpkg", "--resolution", f"{RESOLUTION_M}m", "--within", "2m")
-        trained = geocount("train", raster, "--method", method, *shared, "--minutes", MINUTES, *options, "-o", run)
+    for method in METHODS:
+        run = WORK / method
+        (stage,) = json.loads((run / "metrics.json").read_bytes())["stages"]
         geocount("detect", raster, "--model", run, "--area", WORK / "test.gpkg", "-o", trees)
         scores = geocount("evaluate", trees, raster.with_suffix(".gpkg"), "--within", "2m").result
         row(
             f"`{method}`",
-            f"{trained.result['stages'][0]['epochs'][-1]['step']:,}",
+            f"{stage['epochs'][-1]['step']:,}",
             *(f"{scores[name]:.3f}" for name in ("precision", "recall", "f1")),
             f"{scores['count']['bias_percent']:+.1f}%",
             f"{sum(weights.numel() for weights in load_network(load_model(run)).parameters()):,}",
@@ -103,18 +113,30 @@ def occlusion(shares: tuple[float, ...] = (0, 0.3, 0.5, 0.6, 0.7), within_px: fl
         row(f"`{kind}`", best[0], *(f"{localizer_f1(localize, kind, own, best, within_px)[0]:.3f}" for own in tests))
 
 
-def hard() -> None:
-    tiles = data_folder() / "urban"
-    header("Hard samples", "Seed", "Seconds", "F1 on urban/val")
+def swift() -> None:
+    """With and without hard samples, and then each model again with the learned localizer for its own."""
+    tiles, run, localizer = data_folder() / "urban", WORK / "urban-swift", Hourglass().eval()
+    localizer.read(bundled_weights("l1"))
+    validation = load_dataset([str(tiles / "val")], None, "all", None).rasters
+
+    def learned(u: torch.Tensor, v: torch.Tensor, reaches: tuple[int, ...]) -> torch.Tensor:
+        fields = torch.nn.functional.pad(torch.stack([u, v], dim=1), (0, -u.shape[2] % 16, 0, -u.shape[1] % 16))
+        return 2 * localizer(fields)[:, : u.shape[1], : u.shape[2]]
+
+    def best_f1(model: Model) -> str:
+        size = Length(model.card.resolution_m, "m")
+        scenes = [to_scene(own, Resampled.at(open_mosaic([own.header], model.card.bands), size)) for own in validation]
+        return f"{rates(sweep(scenes, find_trees(model, scenes, 0, 'auto'), 6))[:, 2].max():.3f}"
+
+    header("Hard samples", "Seed", "F1 on urban/val", "With the learned localizer")
     for seed in (0, 1):
         for share in (0, 0.5):
-            options = ("--within", "6m", "--steps", 400, "--seed", seed, "--set=checks=1", f"--set=hard_share={share}")
-            run = geocount("train", tiles / "train", "--val", tiles / "val", *options, "-o", WORK / "hard")
-            row(f"{share:.0%}", seed, f"{run.seconds:.0f}", f"{run.result['scores']['f1']:.3f}")
+            options = ("--within", "6m", "--steps", 300, "--seed", seed, "--set=checks=1", f"--set=hard_share={share}")
+            geocount("train", tiles / "train", "--val", tiles / "val", *options, "-o", run)
+            with mock.patch("geocount.methods.swift.convergence", learned):
+                with_learned = best_f1(load_model(run))
+            row(f"{share:.0%}", seed, best_f1(load_model(run)), with_learned)
 
 
 if __name__ == "__main__":
-    WORK.mkdir(parents=True, exist_ok=True)
-    parts = {part.__name__: part for part in (table, occlusion, hard)}
-    for name in sys.argv[1:] or parts:
-        parts[name]()
+    run_parts(train, table, occlusion, swift)

@@ -14,9 +14,10 @@ from rasterio.windows import Window
 # DeepForest's own resolution, on 2.56 ha of the estate.
 _SIDE_PX, _PIXEL_M = 1600, 0.1
 _DEEPFOREST = """
-import sys, time, torch, torchvision
+import sys, time, torchvision
 # The weights are left untrained, which does not change the time.
-torchvision.models.WeightsEnum.get_state_dict = lambda *_, **__: sys.exit("DeepForest asked for weights")
+retinanet = torchvision.models.detection.retinanet_resnet50_fpn
+torchvision.models.detection.retinanet_resnet50_fpn = lambda **_: retinanet(weights=None, weights_backbone=None)
 from deepforest import main
 model = main.deepforest(config_args={"model": {"name": None}})
 started = time.perf_counter()

@@ -13,7 +13,7 @@ import geopandas
 import numpy as np
 import pyproj
 import shapely
-from measure import data_folder, geocount, header, row
+from measure import WORK, data_folder, geocount, header, row, run_parts
 
 from geocount import detect, survey
 from geocount.surveying.audit import PLOTS, corrected_total, draw_plots
@@ -25,7 +25,6 @@ from geocount.synthetic.plantation import render
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from plantings import LAYOUTS, as_layer, hits, patchwork, places_of, plant, right_row_share
 
-WORK = Path("build/benchmarks/survey").absolute()
 FIRST_SEED = 100
 PIXEL_M = 0.25
 SCENES: dict[str, dict[str, Any]] = {
@@ -265,8 +264,5 @@ def hectares() -> None:
 
 
 if __name__ == "__main__":
-    WORK.mkdir(parents=True, exist_ok=True)
     logging.getLogger("geocount").setLevel(logging.ERROR)
-    parts = {part.__name__: part for part in (speed, gaps, real, change, felled, audit, crowns, hectares)}
-    for name in sys.argv[1:] or parts:
-        parts[name]()
+    run_parts(speed, gaps, real, change, felled, audit, crowns, hectares)

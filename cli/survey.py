@@ -48,6 +48,8 @@ def describe(summary: dict[str, Any]) -> list[str]:
             f"{summary['stocking_pct']}% stocked; {summary['rows']:,} rows, "
             f"{summary['off_pattern']:,} trees off the pattern"
         )
+    if summary["gaps"] and summary["gaps_confirmed"] is not None:
+        lines.append(f"Gaps: the imagery confirms {summary['gaps_confirmed']:,}; the rest may be trees with no point")
     if summary["irregular"]:
         lines.append(f"Irregular: {summary['irregular']:,} trees stand in no rows, so no gaps are marked among them")
     if crowns and crowns["median_m"]:

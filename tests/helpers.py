@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import geopandas
 import numpy as np
@@ -12,6 +13,7 @@ from geocount.evaluation.matching import match
 from geocount.synthetic.files import CRS, ORIGIN
 
 PIXEL_M = 0.125
+STORED = Path(__file__).with_name("stored") / "model-0.1.safetensors"
 TRANSFORM = Affine(PIXEL_M, 0, ORIGIN[0], 0, -PIXEL_M, ORIGIN[1])
 GEOCOUNT = [sys.executable, "-m", "geocount"]
 

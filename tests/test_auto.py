@@ -2,19 +2,17 @@
 
 import json
 import shlex
-from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
 from affine import Affine
-from helpers import cli, f1, write_raster, xy
+from helpers import STORED, cli, f1, write_raster, xy
 
 import geocount
 from geocount.synthetic.files import ORIGIN
 from geocount.synthetic.plantation import render
 
-STORED = Path(__file__).with_name("stored") / "model-0.1.safetensors"
 
 
 def count(scene, path, pixel_m, spacing_px):

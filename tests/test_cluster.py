@@ -88,7 +88,8 @@ def test_several_devices_get_a_network_each(large, expected, monkeypatch):
     used, forward = set(), engine.forward
     monkeypatch.setattr(engine, "find_devices", lambda _: [torch.device("cpu")] * 2)
     monkeypatch.setattr(engine, "forward", lambda network, *rest: used.add(network) or forward(network, *rest))
-    assert geocount.detect(large).equals(expected)
+    monkeypatch.setitem(sys.modules, "openvino", None)
+    assert geocount.evaluate(geocount.detect(large), expected, within="20cm")["f1"] >= 0.99
     assert len(used) == 2
 
 

@@ -1,5 +1,4 @@
 import json
-import sys
 
 import cv2
 import geopandas
@@ -40,7 +39,7 @@ def test_summary_json_and_record(ortho, clean, tmp_path):
 def test_area_in_another_crs_limits_trees_and_hectares(ortho, clean, tmp_path):
     plot = shapely.Point(to_map([(400, 400)])[0]).buffer(30)
     area(plot).to_crs("EPSG:4326").to_file(tmp_path / "plot.gpkg")
-    trees = geocount.detect(ortho, area=tmp_path / "plot.gpkg")
+    trees = geocount.detect(ortho, area=tmp_path / "plot.gpkg", resolution=clean.attrs["summary"]["resolution_m"])
     assert np.array_equal(xy(trees), xy(clean[clean.within(plot)]))
     assert trees.attrs["summary"]["hectares"] == pytest.approx(plot.area / 1e4, rel=0.005)
     with pytest.raises(geocount.GeocountError, match="does not overlap"):
@@ -80,7 +79,7 @@ def test_demo_counts_what_it_planted_and_draws_it(tmp_path):
 )
 def test_a_mistake_gets_one_sentence_before_any_work(arguments, cause, ortho, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setitem(sys.modules, "geocount.runtime.engine", None)  # loading the network would now fail
+    monkeypatch.setattr("geocount.runtime.detector.open_engine", None)  # loading the network would now fail
     (tmp_path / "empty").mkdir()
     for name in ("notes.txt", "old.gpkg"):
         (tmp_path / name).write_text("words")

@@ -73,7 +73,7 @@ def test_a_new_band_starts_silent_and_known_ones_follow_their_names():
     network, images = load_network(model).eval(), torch.randn(1, 4, 64, 64)
     adapted = with_bands(network, model.card.bands, replace(model.card, bands=("nir", "blue", "green", "red"))).eval()
     with torch.no_grad():
-        assert torch.allclose(adapted(images), network(images[:, [3, 2, 1]]), atol=1e-3)
+        assert torch.allclose(adapted(images), network(images[:, [3, 2, 1]])[:, :3], atol=1e-3)
 
 
 def with_card(**changes):
@@ -94,7 +94,7 @@ def with_card(**changes):
         (lambda: save({"a": np.zeros(2)}), "no model card"),
         (lambda: with_card(format_version=2), "newer geocount"),
         (lambda: with_card(spacing_px=1e9), "out of range"),
-        (lambda: with_card(method="magic"), "choose from swift"),
+        (lambda: with_card(method="magic", best_size_px=None), "choose from swift"),
         (lambda: with_card(encoder="tu-resnet50.a1_in1k"), "do not fit"),
         (lambda: with_card(encoder="tu-hf-hub:someone/model"), "not an encoder name"),
     ],

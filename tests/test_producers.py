@@ -8,7 +8,7 @@ import pytest
 import rasterio
 import rasterio.shutil
 from affine import Affine
-from helpers import CRS, PIXEL_M, TRANSFORM, f1, layer, to_map, write_raster, xy
+from helpers import STORED, CRS, PIXEL_M, TRANSFORM, f1, layer, to_map, write_raster, xy
 from pyproj import Transformer
 from rasterio.control import GroundControlPoint
 from rasterio.enums import Resampling
@@ -188,9 +188,8 @@ def test_hectares_are_true_at_60_north(crs, scene, tmp_path):
         [499_950, 499_950 + 900 * PIXEL_M], [6_651_000, 6_651_000 - 768 * PIXEL_M]
     )
     transform = Affine((right - left) / 900, 0, left, 0, (bottom - top) / 768, top)
-    summary = geocount.detect(write_raster(tmp_path / "north.tif", scene.pixels, crs=crs, transform=transform)).attrs[
-        "summary"
-    ]
+    path = write_raster(tmp_path / "north.tif", scene.pixels, crs=crs, transform=transform)
+    summary = geocount.detect(path, resolution="25cm").attrs["summary"]
     assert summary["hectares"] == pytest.approx(900 * 768 * PIXEL_M**2 / 1e4, rel=0.005)
     assert summary["resolution_m"] == pytest.approx(0.25, rel=0.01)
 
@@ -201,7 +200,7 @@ def test_a_plain_image_gives_points_where_qgis_draws_it(scene, clean, tmp_path, 
     assert trees.crs is None
     assert f1(to_map(xy(trees) * (1, -1)), xy(clean), within=0.01) == 1
     assert not caplog.records
-    assert geocount.detect(tmp_path / "plain.png").attrs["summary"]["hectares"] is None
+    assert geocount.detect(tmp_path / "plain.png", model=STORED).attrs["summary"]["hectares"] is None
     assert "--pixel-size" in caplog.text
 
 

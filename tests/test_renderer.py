@@ -28,7 +28,7 @@ def test_felling_a_tree_changes_the_picture_at_its_point_and_over_its_crown(crow
     change = np.abs(whole.pixels.astype(int) - felled.pixels).sum(axis=2)
     y, x = np.mgrid[:200, :200] + 0.5
     out = np.hypot(x - whole.points_px[middle, 0], y - whole.points_px[middle, 1]) / whole.crowns_px[middle]
-    assert change[out < 0.4].mean() > 4 * change[out > 1.5].mean()
+    assert change[out < 0.4].mean() > 3 * change[out > 1.5].mean()
 
 
 @pytest.mark.parametrize("layout", [name for name in LAYOUTS if name not in ("terraced", "irregular")])

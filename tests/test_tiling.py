@@ -11,20 +11,22 @@ from geocount.raster.header import read_header
 from geocount.raster.mosaic import open_mosaic
 from geocount.raster.reader import Resampled
 from geocount.raster.sources import Source
-from geocount.raster.tiling import Tiling
+from geocount.raster.tiling import Tiling, fused
+from geocount.runtime.compiled import CompiledEngine
+from geocount.runtime.samples import WINDOW_PX
 from geocount.synthetic.plantation import render
 
 TILINGS = [(512, 384), (512, 256), (1024, 896), (256, 96)]
 
 
-@given(st.integers(1, 6000), st.integers(1, 3000), st.sampled_from(TILINGS), st.booleans())
-def test_cores_cover_every_pixel_once_with_a_margin(width, height, sizes, striped):
+@given(st.integers(1, 6000), st.integers(1, 3000), st.sampled_from(TILINGS), st.booleans(), st.booleans())
+def test_cores_cover_every_pixel_once_with_a_margin(width, height, sizes, striped, fusing):
     extent, margin = Box(0, 0, width, height), (sizes[0] - sizes[1]) // 2
     covered = np.zeros((height, width), np.uint8)
     for chunk in Tiling(*sizes).chunks(extent, striped=striped):
-        for box, core in chunk.tiles:
+        assert max(max(tile.box.width, tile.box.height) for tile in chunk.tiles) <= sizes[0]
+        for box, core in fused(list(chunk.tiles)) if fusing else chunk.tiles:
             covered[core.within(extent)] += 1
-            assert max(box.width, box.height) <= sizes[0]
             assert not core.empty
             assert not any(edge % 16 for edge in box)
             assert box.clip(core.grow(margin).clip(extent)) == core.grow(margin).clip(extent)
@@ -60,11 +62,9 @@ def test_a_window_holds_the_pixels_of_the_whole(ortho, resolution_m, corner, sid
 
 
 def test_empty_ground_never_reaches_the_network(scene, tmp_path, monkeypatch):
-    from geocount.runtime.engine import TorchEngine
-
     pixels, mask = np.full((400, 4000, 3), 90, "uint8"), np.zeros((400, 4000), bool)
     pixels[:, :300], mask[:, :300] = scene.pixels[:400, :300], True
-    seen, find = [], TorchEngine.find
-    monkeypatch.setattr(TorchEngine, "find", lambda self, tiles, *rest: seen.extend(tiles) or find(self, tiles, *rest))
-    geocount.detect(write_raster(tmp_path / "a.tif", pixels, mask=mask, pixel_m=0.25))
-    assert len(seen) == 1
+    seen, find = [], CompiledEngine.find
+    monkeypatch.setattr(CompiledEngine, "find", lambda *given: seen.extend(given[1]) or find(*given))
+    geocount.detect(write_raster(tmp_path / "a.tif", pixels, mask=mask, pixel_m=0.25), resolution="25cm", device="cpu")
+    assert sum(max(tile.shape) > WINDOW_PX for tile in seen) == 1

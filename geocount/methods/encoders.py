@@ -1,5 +1,4 @@
-"""Encoders import torch
-from segmentation-models-pytorch, cut at stride 16 unless asked for more."""
+"""Encoders from segmentation-models-pytorch, cut at stride 16 unless asked for more."""
 
 import logging
 from typing import Any

@@ -25,7 +25,7 @@ from geocount.training.loop import Lesson, Schedule, fit
 from geocount.training.passes import Passes
 from geocount.training.regime import Regime
 
-STEPS = 28_000
+STEPS = 32_000
 SHARES = {"plantations": 49, "woodland": 9, "urban": 26, "estate": 7, "strip1": 6, "falsecolour": 3}
 # What to render, and how many plots of it for a training of full length.
 _RENDERED = {"plantations": (random_plot, range(5000)), "woodland": (random_woodland, range(5000, 5900))}

@@ -13,12 +13,14 @@ PURE_LEVELS = 2
 _SMEAR_LEVELS = 24
 _SMEAR_PX = 3
 _STRIP_PX = 1024
+# A ragged collar reaches into the picture in wedges too narrow for the square.
+_WEDGE_PX = 36
 
 
 def clear_collar(pixels: Array, valid: Mask, *, white: bool) -> None:
     """Take wide stretches of pure black (and, if `white`, pure white) out of `valid`, in place."""
     # In strips that overlap by all that can affect a pixel, so that a wide window needs little memory.
-    reach = len(_SQUARE) + _SMEAR_PX
+    reach = len(_SQUARE) + _WEDGE_PX + _SMEAR_PX
     known = valid.copy()
     for left in range(0, valid.shape[1], _STRIP_PX):
         start = max(0, left - reach)
@@ -41,6 +43,10 @@ def _collar(colour: Array, valid: Mask, level: int) -> Array | None:
     margin = len(_SQUARE)
     empty: Array = np.pad(pure | ~valid, margin, constant_values=1)
     collar: Array = cv2.morphologyEx(empty, cv2.MORPH_OPEN, _SQUARE)[margin:-margin, margin:-margin] & pure
+    if not collar.any():
+        return None
+    for _ in range(_WEDGE_PX // 4):
+        collar = cv2.dilate(collar, _STEP, iterations=4) & pure
     smeared = near(_SMEAR_LEVELS)
     for _ in range(_SMEAR_PX):
         collar = cv2.dilate(collar, _STEP) & smeared

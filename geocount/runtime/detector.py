@@ -26,7 +26,6 @@ from geocount.runtime.local import LocalRunner, open_engine
 from geocount.runtime.seams import Seams
 from geocount.runtime.search import Found, merge, plan, seams_for
 from geocount.runtime.trial import Trial, Verdict, asked_for
-from geocount.runtime.trial import model_resolution as model_resolution
 from geocount.vector.areas import area_misses, area_on
 from geocount.vector.layers import Layer
 from geocount.vector.trees import Trees
@@ -150,7 +149,7 @@ class Detector:
                 else:
                     found = merge(outcome, self._seams(job.image))
                     png = self._preview(job, outcome, found) if self.draws_preview else None
-                    yield Trees(job.image, found.points, found.searched_px, job.fit), png
+                    yield Trees.within_raster(job.image, found.points, found.searched_px, job.fit), png
 
     def _preview(self, job: Job, parts: list[Found], found: Found) -> bytes:
         step_px = preview_step_px(job.image.grid)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from statistics import geometric_mean
 
 import numpy as np
 
@@ -15,9 +16,8 @@ _STEPS_AN_OCTAVE = 4
 _ZOOM = 3
 # Shares of the ground that confident trees account for. Above the first, no other scale could do much better;
 # below the second, there are no trees to fit a scale to.
-_CONVINCING, _NEGLIGIBLE = 0.3, 0.01
-_REFINEMENTS = 2
-_SIZE_QUANTILE = 0.4
+_CONVINCING, _NEGLIGIBLE = 0.25, 0.005
+_CLEAR_PX = 20
 
 
 @dataclass(frozen=True)
@@ -41,38 +41,43 @@ class Glimpse:
     @property
     def explained(self) -> float:
         sizes_px, weights = self._sizes_px()
+        # Far too coarse, any texture passes for a crowd of tiny trees.
+        weights = weights * np.minimum(sizes_px / _CLEAR_PX, 1) ** 2
         return float(weights @ sizes_px**2 / max(1, sum(patch.valid.sum() for patch in self.patches)))
 
     @property
     def size_px(self) -> float:
-        """Of a smallish tree: a large one survives a fine scale better than a small one does a coarse scale."""
+        """Of the median tree, counting the sure ones most."""
         sizes_px, weights = self._sizes_px()
         order = sizes_px.argsort()
-        return float(np.interp(_SIZE_QUANTILE * weights.sum(), weights[order].cumsum(), sizes_px[order]))
+        return float(np.interp(weights.sum() / 2, weights[order].cumsum(), sizes_px[order]))
 
 
 def choose_scale(
-    glimpse: Callable[[float], Glimpse], usual: float, finest: float, coarsest: float, best_size_px: float
+    glimpse: Callable[[float], Glimpse], usual: float, limits: tuple[float, float], best_size_px: float, pull: float
 ) -> Glimpse:
-    """The glimpse whose trees are nearest to `best_size_px`. The three resolutions share any one unit."""
+    """The glimpse whose trees are about `best_size_px`. `usual` and its `limits` are resolutions in any one unit.
+
+    `pull` is the share of the way, in octaves, that the choice is drawn back towards `usual`.
+    """
 
     def rung(resolution: float) -> float:
         steps = round(_STEPS_AN_OCTAVE * math.log2(resolution / usual))
-        return min(max(usual * 2 ** (steps / _STEPS_AN_OCTAVE), finest), max(coarsest, finest))
+        return max(limits[0], min(usual * 2 ** (steps / _STEPS_AN_OCTAVE), limits[1]))
+
+    def suiting(*seen: Glimpse) -> Glimpse:
+        size = geometric_mean(each.resolution * each.size_px for each in seen)
+        return glimpse(rung((size / best_size_px) ** (1 - pull) * usual**pull))
 
     first = best = glimpse(rung(usual))
     # Saplings are invisible, and giants shapeless, at a scale that is far from their own.
-    others = [usual / _ZOOM, *(usual * _ZOOM**power for power in range(1, int(math.log(coarsest / usual, _ZOOM)) + 1))]
-    for resolution in map(rung, others):
-        if best.explained < _CONVINCING and abs(math.log2(resolution / first.resolution)) > 0.7:
-            best = max(best, glimpse(resolution), key=lambda each: each.explained)
+    for power in (-1, *range(1, int(math.log(limits[1] / usual, _ZOOM)) + 1)):
+        other = rung(usual * _ZOOM**power)
+        if best.explained < _CONVINCING and abs(math.log2(other / first.resolution)) > 0.7:
+            best = max(best, glimpse(other), key=lambda each: each.explained * (1 + pull * 2 * (each is first)))
     if best.explained < _NEGLIGIBLE:
         return first
-    for _ in range(_REFINEMENTS):
-        wanted = rung(best.resolution * best.size_px / best_size_px)
-        if wanted == best.resolution or (closer := glimpse(wanted)).explained < _NEGLIGIBLE:
-            break
-        settled, best = abs(math.log2(wanted / best.resolution)) < 0.3, closer
-        if settled:
-            break
-    return best
+    # A second opinion from near the right scale. Going on would not settle: leaves look like smaller trees.
+    if (closer := suiting(best)).explained < _NEGLIGIBLE:
+        return best
+    return closer if abs(math.log2(closer.resolution / best.resolution)) < 0.3 else suiting(best, closer, closer)

@@ -1,5 +1,6 @@
 """Trying a model on samples of a mosaic, to settle the working resolution and judge the fit."""
 
+import logging
 import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
@@ -19,10 +20,13 @@ from geocount.runtime.search import Engine
 from geocount.vector.areas import area_on
 from geocount.vector.layers import Layer
 
+logger = logging.getLogger(__name__)
+
 # Enlarging further shows nothing new.
 _MOST_ENLARGEMENT = 2
 _COARSEST_M = 0.6
-_SMALLEST_PICTURE_PX = 96
+# Where the scale is known, the model's own resolution is a sound guess, and zooming in turns weeds into trees.
+_PULL = 0.25
 
 
 class Verdict(NamedTuple):
@@ -63,17 +67,18 @@ class Trial:
         def glimpse(resolution: float) -> Glimpse:
             size, most = Length(resolution, usual.unit), math.ceil(MOST_WINDOWS / len(mosaics))
             patches = [patch for mosaic in mosaics for patch in self._samples(mosaic, size, most)]
-            return Glimpse(resolution, patches, look(self.engine(), patches, self.card.threshold) if patches else [])
+            seen = Glimpse(resolution, patches, look(self.engine(), patches, self.card.threshold) if patches else [])
+            logger.debug("At %s: %d trees in %d windows.", size, sum(map(len, seen.found)), len(patches))
+            return seen
 
         if self.resolution != "auto" or self.card.best_size_px is None:
             chosen = glimpse(usual.value)
         else:
             pixels = [size for mosaic in mosaics for size in (usual.unit == "m" and mosaic.grid.pixel_m) or (1, 1)]
-            coarsest = _COARSEST_M if usual.unit == "m" else min(grid.width, grid.height) / _SMALLEST_PICTURE_PX
+            coarsest = _COARSEST_M if usual.unit == "m" else min(grid.width, grid.height) / WINDOW_PX
             coarsest = max(usual.value, min(coarsest, MAX_REDUCTION * min(pixels)))
-            chosen = choose_scale(
-                glimpse, usual.value, max(pixels) / _MOST_ENLARGEMENT, coarsest, self.card.best_size_px
-            )
+            limits, pull = (max(pixels) / _MOST_ENLARGEMENT, coarsest), _PULL * (usual.unit == "m")
+            chosen = choose_scale(glimpse, usual.value, limits, self.card.best_size_px, pull)
         fit = None
         if chosen.patches:
             engine, found = self.engine(), chosen.found

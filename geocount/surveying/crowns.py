@@ -114,6 +114,9 @@ def far_below(trees: Cloud, values: Array, least_drop: float) -> Mask:
     if len(known) > _PEERS // 2:
         peers = Cloud(trees.places[known])
         around = values[known][peers.around(peers.places, _PEERS + 1)[:, 1:]]
-        drop = np.median(around, axis=1) - values[known]
-        below[known] = drop > max(3 * 1.4826 * np.median(np.abs(drop)), least_drop)
+        usual = np.median(around, axis=1)
+        drop = usual - values[known]
+        # Twenty trees can agree by chance, so their scatter is taken as at least the site's.
+        scatter = np.maximum(np.median(np.abs(around - usual[:, None]), axis=1), np.median(np.abs(drop)))
+        below[known] = drop > np.maximum(3 * 1.4826 * scatter, least_drop)
     return below

@@ -17,8 +17,8 @@ def photograph(rng: Rng, light: Array, harshness: float) -> Array:
     image: Array = light / np.float32(255)
     if happens(0.3):  # stitching smears and bends whatever is tall
         x, y = np.meshgrid(*(np.arange(size, dtype=np.float32) for size in shape[::-1]))
-        x, y = (axis + rng.uniform(0.2, 0.9) * noise(rng, shape, rng.uniform(3, 9)) for axis in (x, y))
-        image = cv2.remap(image, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REFLECT)
+        xs, ys = (axis + rng.uniform(0.2, 0.9) * noise(rng, shape, rng.uniform(3, 9)) for axis in (x, y))
+        image = cv2.remap(image, xs, ys, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REFLECT)
     image *= np.exp(harshness * (rng.normal(0, 0.05, 3) + rng.uniform(-0.3, 0.3))).astype(np.float32)
     image *= 1 + 0.05 * noise(rng, shape, 300)[..., None]
     if happens(0.25):  # exposed for the shadows, so that all that is sunlit is pale
@@ -28,7 +28,7 @@ def photograph(rng: Rng, light: Array, harshness: float) -> Array:
             np.array([0.7, 0.75, rng.uniform(0.7, 0.95)], np.float32) - image
         )
     image = cv2.GaussianBlur(image, (0, 0), log_uniform(rng, 0.5, 1.5) if happens(0.35) else 0.35)
-    image += rng.standard_normal((*shape, 1), np.float32) * np.float32(rng.uniform(0.002, 0.012))
+    image = image + rng.standard_normal((*shape, 1), np.float32) * np.float32(rng.uniform(0.002, 0.012))
     if happens(0.3):
         image += np.float32(rng.uniform(0.3, 1.2)) * (image - cv2.GaussianBlur(image, (0, 0), 1))
     pixels: Array = (255 * image).clip(3, 252).astype(np.uint8)

@@ -40,7 +40,7 @@ def fractal(rng: Rng, shape: Shape, grain_px: float, roughness: float) -> Array:
     while grain_px > 1.4 or not power:
         cells = [int(size / max(grain_px, 1.4)) + 2 for size in shape]
         field = cv2.resize(field, cells[::-1], interpolation=cv2.INTER_CUBIC)
-        field += weight * rng.standard_normal(cells, np.float32)
+        field = field + weight * rng.standard_normal(cells, np.float32)
         power, weight, grain_px = power + weight**2, weight * roughness, grain_px / 2.3
     return cv2.resize(field / np.float32(0.85 * power**0.5), shape[::-1], interpolation=cv2.INTER_LINEAR)
 

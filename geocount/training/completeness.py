@@ -8,7 +8,7 @@ from geocount.model.file import Model
 from geocount.raster.mosaic import open_mosaic
 from geocount.raster.reader import Resampled
 from geocount.raster.sources import RasterError
-from geocount.runtime.detector import model_resolution
+from geocount.runtime.trial import model_resolution
 from geocount.training.dataset import Labelled
 from geocount.training.prepare import to_scene
 from geocount.training.selection import find_trees

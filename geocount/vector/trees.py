@@ -27,6 +27,13 @@ class Trees:
     searched_px: Any
     fit: float | None = None
 
+    @classmethod
+    def within_raster(cls, image: Resampled, points: Array, searched_px: Any, fit: float | None) -> "Trees":
+        """The last working pixel of each row and column may reach past the raster."""
+        right, bottom = float(image.mosaic.grid.width / image.across), float(image.mosaic.grid.height / image.down)
+        inside = (points[:, 0] < right) & (points[:, 1] < bottom)
+        return cls(image, points[inside], polygons(searched_px.intersection(shapely.box(0, 0, right, bottom))), fit)
+
     @property
     def reliable(self) -> bool | None:
         return None if self.fit is None else self.fit >= POOR_FIT
