@@ -14,7 +14,6 @@ from geocount.synthetic.files import ORIGIN
 from geocount.synthetic.plantation import render
 
 
-
 def count(scene, path, pixel_m, spacing_px):
     trees = geocount.detect(write_raster(path, scene.pixels, pixel_m=pixel_m))
     found_px = (xy(trees) - ORIGIN) / (pixel_m, -pixel_m)

@@ -8,7 +8,7 @@ import pytest
 import rasterio
 import rasterio.shutil
 from affine import Affine
-from helpers import STORED, CRS, PIXEL_M, TRANSFORM, f1, layer, to_map, write_raster, xy
+from helpers import CRS, PIXEL_M, STORED, TRANSFORM, f1, layer, to_map, write_raster, xy
 from pyproj import Transformer
 from rasterio.control import GroundControlPoint
 from rasterio.enums import Resampling

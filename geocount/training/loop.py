@@ -1,9 +1,11 @@
 """The training loop, shared by every method."""
 
+import itertools
 import json
 import math
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -71,7 +73,7 @@ def fit(
     yield from epochs
 
     step, done = (epochs[-1].step, epochs[-1].done) if epochs else (0, 0.0)
-    pause_s = 0.0
+    pause_s, batches = 0.0, _batches(lesson, step)
     while done < 1:
         # Time is shared out afresh for each epoch, less what validating the ones to come will take.
         started, done_before, losses = time.monotonic(), done, []
@@ -82,7 +84,7 @@ def fit(
             optimizer.zero_grad()
             with torch.random.fork_rng([device] * (device.type == "cuda")):
                 torch.manual_seed(step)  # dropout, too, is the same in a resumed run
-                losses.append(_learn(network, lesson, step, regime.piece, device, scaler))
+                losses.append(_learn(network, lesson, step, next(batches), regime.piece, device, scaler))
             scaler.step(optimizer)
             scaler.update()
             step += 1
@@ -101,6 +103,16 @@ def fit(
         pause_s = time.monotonic() - paused
 
 
+def _batches(lesson: Lesson, first: int) -> Iterator[list[Sample]]:
+    """Each step's samples, made on another thread while the step before is learnt."""
+    coming: Future[list[Sample]] | None = None
+    with ThreadPoolExecutor(1, "geocount-sampler") as pool:
+        for step in itertools.count(first):
+            samples = coming.result() if coming else lesson.samples(step)
+            coming = pool.submit(lesson.samples, step + 1) if lesson.passes.known_ahead(step + 1) else None
+            yield samples
+
+
 def _optimizer(network: nn.Module, regime: Regime, device: torch.device) -> torch.optim.Optimizer:
     weights, fused = network.parameters(), device.type != "mps"
     if regime.optimizer == "sgd":
@@ -110,10 +122,16 @@ def _optimizer(network: nn.Module, regime: Regime, device: torch.device) -> torc
 
 
 def _learn(
-    network: nn.Module, lesson: Lesson, step: int, piece: int | None, device: torch.device, scaler: torch.amp.GradScaler
+    network: nn.Module,
+    lesson: Lesson,
+    step: int,
+    samples: list[Sample],
+    piece: int | None,
+    device: torch.device,
+    scaler: torch.amp.GradScaler,
 ) -> Tensor:
     """Add up the gradients of a step's batch, `piece` samples at a time, and return its loss."""
-    samples, losses, difficulties = lesson.samples(step), [], []
+    losses, difficulties = [], []
     for indices in np.array_split(np.arange(len(samples)), max(1, len(samples) // (piece or len(samples)))):
         part = [samples[index] for index in indices]
         inputs = torch.from_numpy(np.stack([sample.inputs for sample in part])).to(device)

@@ -66,6 +66,10 @@ class Passes:
             self.state["hard"] = np.column_stack([hard, self.state["draw"][hard]])
         return ((index, np.random.default_rng([self._seed, index, draw, 1])) for index, draw in self._keys(step))
 
+    def known_ahead(self, step: int) -> bool:
+        """A pass's hard samples depend on the last step of the pass before."""
+        return not self.mines or step % self.steps != 0
+
     def record(self, step: int, difficulties: list[float]) -> None:
         indices, draws = self._keys(step).T
         self.state["difficulty"][indices], self.state["draw"][indices] = difficulties, draws
