@@ -1,5 +1,6 @@
 """The `geocount` command."""
 
+import gc
 import logging
 import os
 import sys
@@ -46,6 +47,7 @@ def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     # torch's threads spin while they wait, which slows training tenfold when QGIS or a browser takes a core.
     os.environ.setdefault("GOMP_SPINCOUNT", "2000")
+    gc.set_threshold(50_000)  # imports make many objects and no garbage
     try:
         geocount()
     except SystemExit as ending:

@@ -90,7 +90,7 @@ def detect(
     inputs = named_files(area, *(source.location for source in sources))
 
     with open_destination(output, preview, sources, inputs, overwrite=overwrite) as destination:
-        singles = batch.each(batch.open, sources)
+        singles = batch.open(sources)
         mosaics = detector.usable(singles if destination.layers else batch.join(singles), batch)
         destination.check_fits(mosaics)
         # With no output the journal lies in a temporary folder, which a cluster's workers cannot see.

@@ -103,6 +103,7 @@ def test_numbers_as_spreadsheets_write_them(points, delimiter, pattern, decimal_
         (lambda p: table("x,y", to_map(p) + 5000), "None of the points"),
         (lambda p: table("a,b,c,d", np.hstack([p, p])), "no coordinate columns"),
         (lambda p: table("x,y", p[:2]) + "\n12,north", "'north' for a coordinate on line 4"),
+        (lambda p: "id,x,y\n1,5,6\n2,7,8\nTotal,12,14", "'Total' on line 4, which is no tree"),
         (lambda p: "x,y\n12,5,40,5", "more values than columns on line 2"),
     ],
 )

@@ -4,6 +4,7 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,6 +18,8 @@ from geocount.raster.sources import RasterError, Source, find_sources
 
 logger = logging.getLogger(__name__)
 
+# Opening is partly Python, so more threads gain nothing.
+_OPENERS = 3
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
@@ -48,7 +51,15 @@ class Batch:
         found = (source for group in self.each(find_sources, locations) for source in group)
         return list({(s.location if s.remote else Path(s.location).resolve(), s.member): s for s in found}.values())
 
-    def open(self, source: Source) -> Mosaic:
+    def open(self, sources: list[Source]) -> list[Mosaic]:
+        """Each raster as a mosaic of its own."""
+        pool = ThreadPoolExecutor(_OPENERS, "geocount-open")
+        try:
+            return self.each(Future.result, [pool.submit(self._open, source) for source in sources])
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def _open(self, source: Source) -> Mosaic:
         return open_mosaic([read_header(source, self._pixel_size_m)], self._wanted, self._numbers)
 
     def join(self, singles: list[Mosaic]) -> list[Mosaic]:
@@ -62,7 +73,7 @@ class Batch:
         left = []
         for mosaic in mosaics:
             sound = [block.header.source for block in mosaic.blocks if block.header.source != damage.source]
-            left += [mosaic] if len(sound) == len(mosaic.blocks) else self.join(self.each(self.open, sound))
+            left += [mosaic] if len(sound) == len(mosaic.blocks) else self.join(self.open(sound))
         return left
 
     def _join(self, group: list[Mosaic]) -> Mosaic:

@@ -2,6 +2,7 @@
 
 import cv2
 import numpy as np
+from rasterio import features
 
 from geocount.arrays import Array, Mask
 
@@ -15,6 +16,7 @@ _SMEAR_PX = 3
 _STRIP_PX = 1024
 # A ragged collar reaches into the picture in wedges too narrow for the square.
 _WEDGE_PX = 36
+_SPECK_PX = 32
 
 
 def clear_collar(pixels: Array, valid: Mask, *, white: bool) -> None:
@@ -51,6 +53,15 @@ def _collar(colour: Array, valid: Mask, level: int) -> Array | None:
     for _ in range(_SMEAR_PX):
         collar = cv2.dilate(collar, _STEP) & smeared
     return collar
+
+
+def without_specks(valid: Mask) -> Mask:
+    """Specks of missing data are smaller than a crown, and hide no tree."""
+    _, _, width, height = cv2.boundingRect(valid.view(np.uint8))
+    if np.count_nonzero(valid) == width * height or valid.size <= _SPECK_PX:
+        return valid
+    ground: Mask = features.sieve(valid.view(np.uint8), _SPECK_PX).view(bool)
+    return ground
 
 
 def shows_more(planes: Array, under: Array) -> Mask:

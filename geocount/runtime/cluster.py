@@ -5,6 +5,7 @@ import threading
 import uuid
 from collections.abc import Generator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from typing import Any, Self
 
@@ -13,7 +14,7 @@ from distributed.client import FutureCancelledError
 
 from geocount.errors import GeocountError, InputError, reason
 from geocount.model.file import Model
-from geocount.runtime.local import EngineHolder, as_graph, open_engine
+from geocount.runtime.local import EngineHolder, open_engine
 from geocount.runtime.search import Engine, Outcome, Task, search
 
 logger = logging.getLogger(__name__)
@@ -91,7 +92,8 @@ class ClusterRunner:
             # Counted each time, since workers come and go.
             threads = sum(client.nthreads().values())
             for index, task in islice(waiting, max(0, _TASKS_PER_THREAD * max(threads, 1) - len(in_flight))):
-                future = client.compute(as_graph(_search_on_worker, self._plugin_name, task))
+                # Bound beforehand, or dask would take every dataclass apart in search of dependencies.
+                future = client.submit(partial(_search_on_worker, self._plugin_name, task), pure=False)
                 in_flight[future] = index
                 finishing.add(future)
 

@@ -11,7 +11,7 @@ from geocount.raster.reader import Patch
 from geocount.runtime.samples import distances_px, imaged, look
 from geocount.runtime.search import Engine
 
-_FEWEST_TREES = 5
+_FEWEST_TREES = 10
 _WITHIN_SHARE = 0.3
 _EDGE_PX = 8
 # Mirrored and smaller; turned and larger.
@@ -22,6 +22,8 @@ def measure_fit(
     engine: Engine, patches: Sequence[Patch], found: Sequence[Array], threshold: float, spacing_px: float
 ) -> float | None:
     """The F1 between the trees `found` in square windows and those in other views of them; None if they are few."""
+    if sum(map(len, found)) < _FEWEST_TREES:
+        return None
     agreed = total = 0
     for view in _VIEWS:
         seen = look(engine, [_viewed(patch, view) for patch in patches], threshold)
@@ -33,7 +35,7 @@ def measure_fit(
             for points_px, matched in ((ours, near.any(axis=1)), (theirs, near.any(axis=0))):
                 inner = (np.abs(points_px - middle_px) < reach_px).all(axis=1) & imaged(patch, points_px)
                 agreed, total = agreed + int(matched[inner].sum()), total + int(inner.sum())
-    return round(agreed / total, 3) if total >= 2 * len(_VIEWS) * _FEWEST_TREES else None
+    return round(agreed / total, 3) if total >= len(_VIEWS) * _FEWEST_TREES else None
 
 
 def _viewed(patch: Patch, view: Array) -> Patch:

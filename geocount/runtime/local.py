@@ -6,10 +6,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from importlib.util import find_spec
 from queue import SimpleQueue
-from typing import Any, Self
+from typing import Self
 
-from dask.base import compute
-from dask.delayed import delayed
+from dask import threaded
 from dask.system import CPU_COUNT
 
 from geocount.model.file import Model
@@ -32,11 +31,6 @@ def open_engine(model: Model, device: str, cores: int = CPU_COUNT, *, compiled: 
     from geocount.runtime.engine import TorchEngine
 
     return TorchEngine(load_network(model), model.card, device, cores)
-
-
-def as_graph(work: Callable[..., Any], *arguments: Any) -> Any:
-    # Bound beforehand, or dask would take every dataclass apart in search of dependencies.
-    return delayed(partial(work, *arguments))()
 
 
 class EngineHolder:
@@ -96,7 +90,9 @@ class LocalRunner:
 
         def schedule() -> None:
             try:
-                compute(*(as_graph(work, i) for i in range(len(tasks))), scheduler="threads", pool=pool)
+                # Not through `dask.compute`, which spends a tenth of a second importing distributed.
+                graph = {("chunk", index): (partial(work, index),) for index in range(len(tasks))}
+                threaded.get(graph, list(graph), pool=pool)
             except BaseException as error:
                 finished.put(error)
 

@@ -9,21 +9,19 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import shapely
 from affine import Affine
-from rasterio import features
 
-from geocount.arrays import Array, Mask
+from geocount.arrays import Array
 from geocount.errors import InputError
 from geocount.model.card import Card
+from geocount.raster.collar import without_specks
 from geocount.raster.grid import Box
 from geocount.raster.pictures import thumbnail
 from geocount.raster.reader import Image
 from geocount.raster.sources import RasterError
 from geocount.raster.tiling import OVERLAP_PX, Chunk, Tiling, fused
 from geocount.runtime.seams import SEAM_SHARE, Seams
-from geocount.vector.areas import polygons
+from geocount.vector.areas import outline, polygons
 
-# Specks of missing data are smaller than a crown, and hide no tree.
-_SPECK_PX = 32
 _CORES_ONLY = Seams()
 
 
@@ -101,7 +99,7 @@ def search(
         patch = readers.submit(task.image.read, box, stop).result() if readers else task.image.read(box, stop)
     except RasterError as error:
         return error
-    ground = _without_specks(patch.valid)
+    ground = without_specks(patch.valid)
     tiles = [tile for tile in task.chunk.tiles if ground[tile.core.within(box)].any()]
     tiles = tiles if task.seams.radius_px else fused(tiles)
     kept = [task.seams.mark(task.chunk.tiles[0], np.empty((0, 3)))]
@@ -112,7 +110,7 @@ def search(
             kept.append(task.seams.mark(tile, points[:, :3]))
     points = np.concatenate(kept)
     points = points[ground[points[:, 1].astype(int) - box.top, points[:, 0].astype(int) - box.left]]
-    searched_px = _outline(ground[core.within(box)], core)
+    searched_px = outline(ground[core.within(box)], Affine.translation(core.left, core.top))
     if task.area_px is not None:
         points = points[shapely.intersects_xy(task.area_px, points[:, 0], points[:, 1])]
         searched_px = polygons(searched_px.intersection(task.area_px))
@@ -126,17 +124,3 @@ def merge(parts: Iterable[Found], seams: Seams = _CORES_ONLY) -> Found:
     points = seams.join(np.concatenate([part.points for part in parts] or [np.empty((0, 3))]))
     searched_px = polygons(shapely.union_all([part.searched_px for part in parts]))
     return Found(points[np.lexsort((points[:, 0], points[:, 1]))], searched_px)
-
-
-def _without_specks(valid: Mask) -> Mask:
-    if valid.all() or not valid.any() or valid.size <= _SPECK_PX:
-        return valid
-    ground: Mask = features.sieve(valid.view(np.uint8), _SPECK_PX).view(bool)
-    return ground
-
-
-def _outline(ground: Mask, box: Box) -> Any:
-    if ground.all():
-        return shapely.box(*box)
-    shapes = features.shapes(ground.view(np.uint8), ground, transform=Affine.translation(box.left, box.top))
-    return shapely.MultiPolygon([shapely.geometry.shape(shape) for shape, _ in shapes])

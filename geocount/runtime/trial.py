@@ -92,4 +92,6 @@ class Trial:
     def _samples(self, mosaic: Mosaic, size: Length, most: int) -> list[Patch]:
         image = Resampled.at(mosaic, size).through_overview()
         side_px = self.card.method_options.tile_px or max(WINDOW_PX, 32 * math.ceil(self.card.spacing_px / 6))
+        if self.card.method_options.tile_independent:
+            side_px = min(side_px, 32 * math.ceil(max(image.grid.box) / 32))
         return read_samples(image, self.area and area_on(self.area, image.grid), side_px, most, self.readers)

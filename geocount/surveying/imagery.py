@@ -12,7 +12,6 @@ import numpy as np
 import shapely
 from affine import Affine
 from dask.system import CPU_COUNT
-from rasterio import features
 
 from geocount.arrays import Array
 from geocount.errors import InputError
@@ -20,6 +19,7 @@ from geocount.options import Length, Paths, path_list
 from geocount.progress import progress_bar
 from geocount.raster.bands import RGB, name_bands
 from geocount.raster.batch import Batch
+from geocount.raster.collar import without_specks
 from geocount.raster.grid import Grid
 from geocount.raster.header import read_header
 from geocount.raster.mosaic import Mosaic
@@ -40,7 +40,6 @@ _SPACING_PX = 32
 _COARSEST_M = 0.3
 # Tiles overlap by 128 px, so every tree has 64 px of context.
 _LONGEST_RAY_PX = 62
-_SPECK_PX = 32
 _PICTURE_PX, _PICTURE_SIDE_PX = 24_000_000, 8000
 _MAX_THREADS = 8
 
@@ -89,7 +88,7 @@ def open_rasters(rasters: Paths, bands: Sequence[int] | None, pixel_size_m: floa
         known = [name for name in wanted if name in names]
         wanted = known + [name for name in names if name not in known][: max(0, 3 - len(known))]
     batch = Batch(wanted[: len(bands or wanted)], bands, pixel_size_m)
-    mosaics = batch.join(batch.each(batch.open, sources))
+    mosaics = batch.join(batch.open(sources))
     if batch.failures:
         raise batch.total_failure()
     return mosaics
@@ -148,7 +147,7 @@ def _working_image(mosaic: Mosaic, room_m: float) -> Resampled:
         return Resampled.at(mosaic, Length(1, "px"))
     finest_m = max(mosaic.grid.pixel_m)
     size_m = np.clip(min(room_m / _SPACING_PX, _COARSEST_M), finest_m, MAX_REDUCTION / 2 * finest_m)
-    return Resampled.at(mosaic, Length(float(size_m), "m"))
+    return Resampled.at(mosaic, Length(float(size_m), "m")).through_overview()
 
 
 def _read(
@@ -163,8 +162,8 @@ def _read(
 ) -> _Part:
     box, core = chunk.box, chunk.core
     patch = image.read(box)
-    valid = patch.valid if patch.valid.all() else features.sieve(patch.valid.view(np.uint8), _SPECK_PX).view(bool)
-    ground_px = outline(np.ascontiguousarray(valid[core.within(box)]), Affine.translation(core.left, core.top))
+    valid = without_specks(patch.valid)
+    ground_px = outline(valid[core.within(box)], Affine.translation(core.left, core.top))
 
     def shown(points_px: Array) -> Array:
         own = np.flatnonzero(core.holds(points_px))

@@ -157,7 +157,7 @@ def _map(found: Findings, tables: Tables, audit: Audit) -> dict[str, Any]:
             ("weak", "Weak", weak),
         )
     ]
-    doubtful = found.gap_likeness > NO_TREE
+    doubtful = ~(found.gap_likeness <= NO_TREE) & (found.imagery is not None)
     for label, which in (("Gaps", ~doubtful), ("Gaps that may hold a tree", doubtful)):
         layer = marks("gap", label, "square", found.gaps.places[which], hollow=which is doubtful)
         layers.append(described(layer, which, Row=rows.row[count:], Position=rows.position[count:]))

@@ -115,7 +115,7 @@ def _gaps(found: Findings) -> Any:
         block=_text(found.blocks.names_of(block[order])),
         row=row[order],
         position=position[order],
-        confirmed=_flags(found.gap_likeness[order] <= NO_TREE, np.isnan(found.gap_likeness[order])),
+        confirmed=_flags(found.gap_likeness[order] <= NO_TREE, np.full(len(order), found.imagery is None)),
     )
 
 

@@ -11,7 +11,7 @@ from rasterio import features
 
 from geocount.arrays import Mask
 from geocount.errors import InputError
-from geocount.raster.grid import Box, Grid, on_earth
+from geocount.raster.grid import Box, Grid, apply, on_earth
 
 if TYPE_CHECKING:
     from geocount.vector.layers import Layer
@@ -62,6 +62,8 @@ def burn(area_px: Any, box: Box) -> Mask:
 
 def outline(mask: Mask, transform: Affine) -> Any:
     """The true pixels of `mask` as a MultiPolygon."""
+    if mask.all():
+        return polygons(shapely.transform(shapely.box(0, 0, *mask.shape[::-1]), lambda xy: apply(transform, xy)))
     shapes = features.shapes(mask.view(np.uint8), mask, transform=transform)
     return shapely.MultiPolygon([shapely.geometry.shape(shape) for shape, _ in shapes])
 

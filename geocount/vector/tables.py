@@ -31,6 +31,7 @@ _COLUMNS: tuple[tuple[tuple[str, ...], tuple[Frame, ...]], ...] = (
     (("col|column", "row"), (Frame.PIXEL,)),
 )
 _IMAGE_COLUMN = "image|imagepath|imagename|filename|file|raster"
+_FOOTER = r"(grand |sub)?totals?:?|(sum|mean|average):?"
 DELIMITERS = (",", ";", "\t", "|", " ")
 _TITLE_LINES = 30
 
@@ -131,6 +132,8 @@ def read_table(path: Path, text: str) -> LabelsByImage:
         if not any(words):
             rows[image] += []  # an image with no trees, or a note under the table
             blank += image is None
+        elif re.fullmatch(_FOOTER, cells[0], re.IGNORECASE):
+            raise InputError(f"{path} has a row called '{cells[0]}' on line {line}, which is no tree; delete it.")
         elif math.isfinite(sum(numbers)):
             rows[image].append(numbers)
         else:
