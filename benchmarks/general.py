@@ -1,14 +1,11 @@
 """The bundled model with no options: python benchmarks/general.py [scenes] [exports] [rendered] [fit] [cost] [sources]
 
-"sources" trains seven short models, for about 2 minutes each on one core.
+"sources" trains seven short models, once, for about 2 minutes each on one core.
 """
 
 import logging
-import os
-import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -17,7 +14,7 @@ import cv2
 import numpy as np
 import rasterio
 from accuracy import FOREST, SCORES, cells
-from measure import WORK, data_folder, header, row, run_parts
+from measure import WORK, data_folder, header, row, run_parts, timed
 from scipy.stats import spearmanr
 
 from geocount import detect, evaluate
@@ -38,7 +35,8 @@ SCENES = {
     "palm/strip1.tif": "2m",
     "palm/falsecolour.tif": "2m",
 }
-SHORT_STEPS = 1200
+SHORT_STEPS = 700
+REBUILD = Path(__file__).parents[1] / "examples/rebuild_bundled_model.py"
 Scored = tuple[dict[str, Any], dict[str, Any]]
 
 
@@ -148,14 +146,15 @@ def cost() -> None:
 
 def sources() -> None:
     def train(left_out: str | None) -> Path:
-        run, script = WORK / f"without-{left_out}", Path(__file__).parents[1] / "examples/rebuild_bundled_model.py"
-        options = ["--steps", str(SHORT_STEPS), *(["--without", left_out] if left_out else [])]
-        subprocess.run([sys.executable, script, run, *options], check=True, env=os.environ | {"OMP_NUM_THREADS": "1"})
-        return run
+        model = WORK / f"without-{left_out}.safetensors"
+        if not model.exists():
+            options = ("--steps", SHORT_STEPS, *(["--without", left_out] if left_out else []))
+            timed(sys.executable, REBUILD, model.with_suffix(""), *options)
+            (model.with_suffix("") / "model.safetensors").replace(model)
+        return model
 
     others = [name for name in SCENES if "forest" not in name]
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        runs = dict(zip((None, *SHARES), pool.map(train, (None, *SHARES)), strict=True))
+    runs = {name: train(name) for name in (None, *SHARES)}
     header("Left out", "forest/", *others)
     for left_out, run in runs.items():
         forest = pooled_f1([score(name, run)[1] for name in SCENES if "forest" in name])

@@ -24,7 +24,11 @@ from geocount.cli.common import Result, bands_option, device_option, overwrite_o
 )
 @click.option("--area", metavar="POLYGONS", help="Search only inside these polygons.")
 @bands_option
-@click.option("--threshold", type=float, help="Lowest score to keep, from 0 to 1.  [default: the model's]")
+@click.option(
+    "--threshold",
+    type=float,
+    help="Lowest score to keep, from 0 to 1.  [default: to suit the raster; for a trained model, its own]",
+)
 @click.option("--tile", type=int, help="Tile size in working pixels.  [default: 512, or a whd model's own]")
 @click.option("--stride", type=int, help="Step between tiles.  [default: 384, or the tile less 128]")
 @click.option(

@@ -78,7 +78,7 @@ def detect(
     detector = Detector(
         loaded,
         parse_resolution(resolution),
-        loaded.card.threshold if threshold is None else float(threshold),
+        None if threshold is None else float(threshold),
         tiling_for(loaded.card, tile, stride),
         None if area is None else read_area(area),
         device,
@@ -120,7 +120,6 @@ def detect(
         **totals(results),
         "seconds": round(time.monotonic() - started, 2),
         "model": loaded.name,
-        "threshold": detector.threshold,
         "advice": advise(results, pixel_size=pixel_size, bands=bands),
         "device": runner.description,
         "output": output and str(output),

@@ -60,6 +60,11 @@ def test_adjoining_blocks_share_one_resolution_even_when_counted_apart(tmp_path)
     assert (len(alone), len({each["resolution_m"] for each in together})) == (2, 1)
 
 
+def test_reported_settings_repeat_a_run(ortho, clean):
+    summary = clean.attrs["summary"]
+    assert geocount.detect(ortho, resolution=summary["resolution_m"], threshold=summary["threshold"]).equals(clean)
+
+
 def test_a_trained_model_keeps_its_resolution_and_a_stored_one_still_counts(ortho, clean):
     trees = geocount.detect(ortho, model=STORED, threshold=0.4)
     assert trees.attrs["summary"]["resolution_m"] == pytest.approx(0.25, rel=0.01)
@@ -74,11 +79,13 @@ def test_tree_free_ground_gives_an_empty_layer(ground, tmp_path):
     assert geocount.info(tmp_path / "t.gpkg")["count"] == 0
 
 
-def test_a_poor_fit_is_said_plainly_with_the_command_that_mends_it(tmp_path):
-    thicket = render(500, 500, crown="lobed", layout="irregular", spacing_px=9, crown_share=2.2, gaps=0, seed=8)
-    path = write_raster(tmp_path / "my $wood.tif", thicket.pixels, pixel_m=0.6)
+def test_a_poor_fit_is_said_plainly_with_the_command_that_mends_it(tmp_path, clean):
+    wild = {"crown": "lobed", "layout": "irregular", "ground": "weeds", "harshness": 1}
+    thicket = render(400, 400, seed=9, gaps=0, spacing_px=20, crown_share=4, **wild)
+    path = write_raster(tmp_path / "my $wood.tif", thicket.pixels, pixel_m=0.3)
     result = cli("detect", path, "-o", tmp_path / "t.gpkg", "--bands", "1,2,3", "-q")
     assert "unreliable" in result.stderr
     assert "UNRELIABLE" in result.stdout
+    assert geocount.info(tmp_path / "t.gpkg")["threshold"] < clean.attrs["summary"]["threshold"] - 0.1
     (command,) = (shlex.split(line) for line in result.stderr.splitlines() if "geocount train" in line)
     assert command == ["geocount", "train", str(path), "--labels", "clicks.gpkg", "--bands", "1,2,3", "-o", "my-model"]

@@ -32,7 +32,8 @@ class Card:
     options
         The method's own settings.
     best_size_px
-        Only for a swift model that measures crowns: the size of tree at which it counts best.
+        Only for a swift model that measures crowns: the size of tree at which it counts best. Its
+        `threshold` is then the highest that a raster may get.
     """
 
     method: str

@@ -5,19 +5,21 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from torch import nn
 
 from geocount import __version__
 from geocount.methods import swift
 from geocount.model.card import Card
-from geocount.model.file import FILE_NAME, load_model
+from geocount.model.file import FILE_NAME
 from geocount.model.network import forward, to_model
 from geocount.pretraining.mixer import Mixer
 from geocount.pretraining.sheets import Sheet, real_sheet, rendered_sheet
 from geocount.progress import progress_bar
 from geocount.raster.bands import RGB
 from geocount.raster.mosaic import open_mosaic
-from geocount.runtime.devices import find_devices
+from geocount.runtime.devices import fast_dtype, find_devices
 from geocount.synthetic.plot import random_plot, random_woodland
 from geocount.training.dataset import Labelled, load_dataset
 from geocount.training.lineage import fingerprint
@@ -30,6 +32,7 @@ SHARES = {"plantations": 49, "woodland": 9, "urban": 26, "estate": 7, "strip1": 
 # What to render, and how many plots of it for a training of full length.
 _RENDERED = {"plantations": (random_plot, range(5000)), "woodland": (random_woodland, range(5000, 5900))}
 _RATE = 3e-3
+_SETTLING_BATCHES = 120
 
 
 class _Real(NamedTuple):
@@ -65,7 +68,7 @@ def card_for(rasters: Mapping[str, list[Labelled]], shares: Mapping[str, float],
         resolution_m=0.25,
         plain_reduction=1.0,
         spacing_px=20,
-        threshold=0.4,
+        threshold=0.65,
         best_size_px=28,
         scenes=tuple(fingerprint(open_mosaic([raster.header], RGB)) for raster in everything),
         provenance=provenance | {"labels": sum(raster.label_count for raster in everything)},
@@ -98,5 +101,18 @@ def pretrain(data: Path, run: Path, shares: Mapping[str, float], steps: int, dev
     run.mkdir(parents=True, exist_ok=True)
     schedule, place = Schedule(steps, math.inf, _RATE, Regime()), find_devices(device)[0]
     with progress_bar("Training", 1, show=True) as bar:
-        for epoch in fit(network, lesson, schedule, place, run / "epochs", lambda done: bar.update(done - bar.n)):
-            load_model(run / "epochs" / epoch.model_file).save(run / FILE_NAME)
+        list(fit(network, lesson, schedule, place, run / "epochs", lambda done: bar.update(done - bar.n)))
+    _settle_norms(network, mixer, card, place)
+    to_model(card, network).save(run / FILE_NAME)
+
+
+def _settle_norms(network: nn.Module, mixer: Mixer, card: Card, device: torch.device) -> None:
+    """Batch norms remember only the last few batches, and a mix of such unlike sources varies widely between them."""
+    for module in network.modules():
+        if isinstance(module, nn.BatchNorm2d):
+            module.reset_running_stats()
+            module.momentum = None
+    with torch.no_grad():
+        for step in range(_SETTLING_BATCHES):
+            pixels = torch.from_numpy(np.stack([sample.inputs for sample in mixer.batch(step)]))
+            forward(network, pixels.to(device), card, fast_dtype(device))

@@ -32,14 +32,17 @@ from geocount.vector.trees import Trees
 
 logger = logging.getLogger(__name__)
 
+# The bundled model draws a cut crown's centre towards the imagery: most of its points this near the edge stand outside.
+_RIM_PX = 1.5
+
 
 @dataclass(frozen=True)
 class Detector:
-    """`resolution` is "auto", "native" or metres."""
+    """`resolution` is "auto", "native" or metres. A `threshold` of None is left to the model."""
 
     model: Model
     resolution: str | float
-    threshold: float
+    threshold: float | None
     tiling: Tiling
     area: Layer | None
     device: str
@@ -48,7 +51,7 @@ class Detector:
 
     def __post_init__(self) -> None:
         check_device(self.device)
-        if not 0 < self.threshold <= 1:
+        if self.threshold is not None and not 0 < self.threshold <= 1:
             raise InputError(f"--threshold cannot be {self.threshold}; give a score above 0 and up to 1.")
 
     @property
@@ -63,7 +66,6 @@ class Detector:
             },
             "settings": {
                 "resolution": self.resolution,
-                "threshold": self.threshold,
                 **vars(self.tiling),
                 "area": self.area is not None,
                 **({"merge_radius": str(self.merge_radius)} if self.merge_radius else {}),
@@ -109,15 +111,16 @@ class Detector:
         tasks = plan(
             image,
             self.tiling,
-            self.threshold,
+            verdict.threshold,
             striped=mosaic.header.striped,
             area_px=self.area and area_on(self.area, image.grid),
             thumbnail_step_px=preview_step_px(image.grid) if self.draws_preview else None,
             seams=self._seams(image),
+            rim_px=_RIM_PX if self.model.card.best_size_px else 0,
         )
         name, bands = mosaic.header.source.name, mosaic.blocks[0].bands
         logger.debug("%s: bands %s, value ranges %s, %d chunks.", name, bands, mosaic.ranges, len(tasks))
-        return Job(image, tasks, (self.model.sha256, self.device), verdict.fit)
+        return Job(image, tasks, (self.model.sha256, self.device), verdict)
 
     def _seams(self, image: Resampled) -> Seams:
         if (radius := self.merge_radius) is None:
@@ -149,7 +152,12 @@ class Detector:
                 else:
                     found = merge(outcome, self._seams(job.image))
                     png = self._preview(job, outcome, found) if self.draws_preview else None
-                    yield Trees.within_raster(job.image, found.points, found.searched_px, job.fit), png
+                    yield (
+                        Trees.within_raster(
+                            job.image, found.points, found.searched_px, job.verdict.threshold, job.verdict.fit
+                        ),
+                        png,
+                    )
 
     def _preview(self, job: Job, parts: list[Found], found: Found) -> bytes:
         step_px = preview_step_px(job.image.grid)

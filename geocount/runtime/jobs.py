@@ -15,6 +15,7 @@ from geocount.raster.staged import stage
 from geocount.runtime.journal import Journal
 from geocount.runtime.local import EngineHolder
 from geocount.runtime.search import Found, Outcome, Task
+from geocount.runtime.trial import Verdict
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +36,7 @@ class Job:
     image: Resampled
     tasks: list[Task]
     settings: Any
-    fit: float | None = None
+    verdict: Verdict
 
     def keys(self) -> list[str]:
         """A name for each task's result."""

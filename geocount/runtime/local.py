@@ -91,7 +91,8 @@ class LocalRunner:
         def schedule() -> None:
             try:
                 # Not through `dask.compute`, which spends a tenth of a second importing distributed.
-                graph = {("chunk", index): (partial(work, index),) for index in range(len(tasks))}
+                # dask starts with the last name, and rasters should finish in their order.
+                graph = {f"chunk-{len(tasks) - at:09}": (partial(work, at),) for at in range(len(tasks))}
                 threaded.get(graph, list(graph), pool=pool)
             except BaseException as error:
                 finished.put(error)

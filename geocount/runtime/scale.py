@@ -1,4 +1,4 @@
-"""Choosing the working resolution, with a model that measures the crowns that it finds."""
+"""Choosing the working resolution and the threshold, with a model that measures the crowns that it finds."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -14,10 +14,15 @@ from geocount.runtime.samples import distances_px
 # Resolutions come in quarter octaves, so that a slightly different export of a raster gets the same one.
 _STEPS_AN_OCTAVE = 4
 _ZOOM = 3
+# Trees are still counted well at this many times below their best size.
+_MOST_PULL = 1.45
 # Shares of the ground that confident trees account for. Above the first, no other scale could do much better;
 # below the second, there are no trees to fit a scale to.
 _CONVINCING, _NEGLIGIBLE = 0.25, 0.005
 _CLEAR_PX = 20
+# Scores from which a point counts towards the confidence, and is measured.
+FAINT, _LIKELY = 0.12, 0.4
+_BELOW_CONFIDENCE, _LOWEST_THRESHOLD = 0.3, 0.3
 
 
 @dataclass(frozen=True)
@@ -28,10 +33,21 @@ class Glimpse:
     patches: Sequence[Patch]
     found: Sequence[Array]
 
+    def above(self, threshold: float) -> list[Array]:
+        return [rows[rows[:, 2] >= threshold] for rows in self.found]
+
+    def threshold(self, highest: float) -> float:
+        """Where trees are clear, a middling score marks something else; where they are not, it is all that they get."""
+        if self.explained < _NEGLIGIBLE:
+            return highest
+        scores = np.concatenate(self.above(FAINT))[:, 2]
+        confidence = float(scores @ scores / scores.sum())
+        return min(max(round(confidence - _BELOW_CONFIDENCE, 2), _LOWEST_THRESHOLD), highest)
+
     def _sizes_px(self) -> tuple[Array, Array]:
         """Each tree's size, the geometric mean of its crown and its distance to the next, and how sure it is."""
         sizes_px, weights = [np.empty(0)], [np.empty(0)]
-        for rows in self.found:
+        for rows in self.above(_LIKELY):
             apart_px = distances_px(rows, rows) + np.diag(np.full(len(rows), np.inf))
             crowns_px = rows[:, 3]
             sizes_px.append(np.sqrt(crowns_px * np.minimum(apart_px.min(axis=1, initial=np.inf), 2.5 * crowns_px)))
@@ -55,9 +71,10 @@ class Glimpse:
 
 def choose_scale(
     glimpse: Callable[[float], Glimpse], usual: float, limits: tuple[float, float], best_size_px: float, pull: float
-) -> Glimpse:
-    """The glimpse whose trees are about `best_size_px`. `usual` and its `limits` are resolutions in any one unit.
+) -> tuple[float, Glimpse]:
+    """The resolution at which trees are about `best_size_px`, and a glimpse at or beside it.
 
+    `usual` and its `limits` are resolutions in any one unit.
     `pull` is the share of the way, in octaves, that the choice is drawn back towards `usual`.
     """
 
@@ -65,19 +82,25 @@ def choose_scale(
         steps = round(_STEPS_AN_OCTAVE * math.log2(resolution / usual))
         return max(limits[0], min(usual * 2 ** (steps / _STEPS_AN_OCTAVE), limits[1]))
 
-    def suiting(*seen: Glimpse) -> Glimpse:
-        size = geometric_mean(each.resolution * each.size_px for each in seen)
-        return glimpse(rung((size / best_size_px) ** (1 - pull) * usual**pull))
+    def suiting(*seen: Glimpse) -> float:
+        exact = geometric_mean(each.resolution * each.size_px for each in seen) / best_size_px
+        return rung(exact * min((usual / exact) ** pull, _MOST_PULL))
+
+    def beside(resolution: float, seen: Glimpse) -> bool:
+        return abs(math.log2(resolution / seen.resolution)) < 1.2 / _STEPS_AN_OCTAVE
 
     first = best = glimpse(rung(usual))
     # Saplings are invisible, and giants shapeless, at a scale that is far from their own.
     for power in (-1, *range(1, int(math.log(limits[1] / usual, _ZOOM)) + 1)):
         other = rung(usual * _ZOOM**power)
         if best.explained < _CONVINCING and abs(math.log2(other / first.resolution)) > 0.7:
-            best = max(best, glimpse(other), key=lambda each: each.explained * (1 + pull * 2 * (each is first)))
+            best = max(best, glimpse(other), key=lambda each: each.explained * (1 + 0.75 * pull * (each is first)))
     if best.explained < _NEGLIGIBLE:
-        return first
+        return first.resolution, first
+    if beside(resolution := suiting(best), best):
+        return resolution, best
     # A second opinion from near the right scale. Going on would not settle: leaves look like smaller trees.
-    if (closer := suiting(best)).explained < _NEGLIGIBLE:
-        return best
-    return closer if abs(math.log2(closer.resolution / best.resolution)) < 0.3 else suiting(best, closer, closer)
+    if (closer := glimpse(resolution)).explained < _NEGLIGIBLE:
+        return best.resolution, best
+    resolution = suiting(best, closer, closer)
+    return resolution, closer if beside(resolution, closer) else glimpse(resolution)

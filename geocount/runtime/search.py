@@ -23,6 +23,7 @@ from geocount.runtime.seams import SEAM_SHARE, Seams
 from geocount.vector.areas import outline, polygons
 
 _CORES_ONLY = Seams()
+_CROSS = np.array([(0, 0), (-1, 0), (1, 0), (0, -1), (0, 1)])
 
 
 class Engine(Protocol):
@@ -43,6 +44,8 @@ class Task:
     # Working pixels to one of the preview's, if there is to be a preview.
     thumbnail_step_px: int | None = None
     seams: Seams = _CORES_ONLY
+    # Points this near the imagery's edge are left out.
+    rim_px: float = 0
 
 
 class Found(NamedTuple):
@@ -81,13 +84,14 @@ def plan(
     area_px: Any = None,
     thumbnail_step_px: int | None = None,
     seams: Seams = _CORES_ONLY,
+    rim_px: float = 0,
 ) -> list[Task]:
     def area_in(chunk: Chunk) -> Any:
         reach = Box.union([seams.reach(tile) for tile in chunk.tiles]).grow(1)
         return None if area_px is None else polygons(area_px.intersection(shapely.box(*reach)))
 
     chunks = tiling.chunks(image.grid.box, striped=striped, area_px=area_px)
-    return [Task(image, chunk, threshold, area_in(chunk), thumbnail_step_px, seams) for chunk in chunks]
+    return [Task(image, chunk, threshold, area_in(chunk), thumbnail_step_px, seams, rim_px) for chunk in chunks]
 
 
 def search(
@@ -109,7 +113,9 @@ def search(
             points[:, :2] += tile.box[:2]
             kept.append(task.seams.mark(tile, points[:, :3]))
     points = np.concatenate(kept)
-    points = points[ground[points[:, 1].astype(int) - box.top, points[:, 0].astype(int) - box.left]]
+    around_px = points[:, None, :2] - box[:2] + task.rim_px * _CROSS
+    columns, rows = around_px.clip(0, (box.width - 1, box.height - 1)).astype(int).T
+    points = points[ground[rows, columns].all(axis=0)]
     searched_px = outline(ground[core.within(box)], Affine.translation(core.left, core.top))
     if task.area_px is not None:
         points = points[shapely.intersects_xy(task.area_px, points[:, 0], points[:, 1])]

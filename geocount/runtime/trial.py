@@ -1,4 +1,4 @@
-"""Trying a model on samples of a mosaic, to settle the working resolution and judge the fit."""
+"""Trying a model on samples of a mosaic, to settle the working resolution and the threshold, and to judge the fit."""
 
 import logging
 import math
@@ -15,7 +15,7 @@ from geocount.raster.mosaic import Mosaic
 from geocount.raster.reader import MAX_REDUCTION, Patch, Resampled
 from geocount.runtime.fit import measure_fit
 from geocount.runtime.samples import MOST_WINDOWS, WINDOW_PX, look, read_samples
-from geocount.runtime.scale import Glimpse, choose_scale
+from geocount.runtime.scale import FAINT, Glimpse, choose_scale
 from geocount.runtime.search import Engine
 from geocount.vector.areas import area_on
 from geocount.vector.layers import Layer
@@ -26,11 +26,12 @@ logger = logging.getLogger(__name__)
 _MOST_ENLARGEMENT = 2
 _COARSEST_M = 0.6
 # Where the scale is known, the model's own resolution is a sound guess, and zooming in turns weeds into trees.
-_PULL = 0.25
+_PULL = 0.6
 
 
 class Verdict(NamedTuple):
     resolution: Length
+    threshold: float
     fit: float | None
 
 
@@ -53,7 +54,7 @@ class Trial:
 
     card: Card
     resolution: str | float
-    threshold: float
+    threshold: float | None
     area: Layer | None
     engine: Callable[[], Engine]
     readers: Executor
@@ -61,33 +62,29 @@ class Trial:
     def run(self, mosaics: Sequence[Mosaic]) -> Verdict:
         """One verdict for mosaics that adjoin."""
         mosaics, grid = mosaics[:: math.ceil(len(mosaics) / MOST_WINDOWS)], mosaics[0].grid
-        usual = asked_for(self.resolution, self.card, grid)
+        usual, lowest = asked_for(self.resolution, self.card, grid), min(FAINT, self.threshold or self.card.threshold)
 
         @cache
         def glimpse(resolution: float) -> Glimpse:
             size, most = Length(resolution, usual.unit), math.ceil(MOST_WINDOWS / len(mosaics))
             patches = [patch for mosaic in mosaics for patch in self._samples(mosaic, size, most)]
-            seen = Glimpse(resolution, patches, look(self.engine(), patches, self.card.threshold) if patches else [])
-            logger.debug("At %s: %d trees in %d windows.", size, sum(map(len, seen.found)), len(patches))
+            seen = Glimpse(resolution, patches, look(self.engine(), patches, lowest) if patches else [])
+            logger.debug("At %s: %d possible trees in %d windows.", size, sum(map(len, seen.found)), len(patches))
             return seen
 
         if self.resolution != "auto" or self.card.best_size_px is None:
-            chosen = glimpse(usual.value)
+            resolution, chosen = usual.value, glimpse(usual.value)
         else:
             pixels = [size for mosaic in mosaics for size in (usual.unit == "m" and mosaic.grid.pixel_m) or (1, 1)]
             coarsest = _COARSEST_M if usual.unit == "m" else min(grid.width, grid.height) / WINDOW_PX
             coarsest = max(usual.value, min(coarsest, MAX_REDUCTION * min(pixels)))
             limits, pull = (max(pixels) / _MOST_ENLARGEMENT, coarsest), _PULL * (usual.unit == "m")
-            chosen = choose_scale(glimpse, usual.value, limits, self.card.best_size_px, pull)
-        fit = None
-        if chosen.patches:
-            engine, found = self.engine(), chosen.found
-            if self.threshold != self.card.threshold:
-                found = look(engine, chosen.patches, self.threshold)
-            fit = measure_fit(
-                engine, chosen.patches, found, self.threshold, self.card.best_size_px or self.card.spacing_px
-            )
-        return Verdict(Length(chosen.resolution, usual.unit), fit)
+            resolution, chosen = choose_scale(glimpse, usual.value, limits, self.card.best_size_px, pull)
+        usual_threshold = chosen.threshold(self.card.threshold) if self.card.best_size_px else self.card.threshold
+        threshold, size_px = self.threshold or usual_threshold, self.card.best_size_px or self.card.spacing_px
+        found = chosen.above(threshold)
+        fit = measure_fit(self.engine(), chosen.patches, found, threshold, size_px) if found else None
+        return Verdict(Length(resolution, usual.unit), threshold, fit)
 
     def _samples(self, mosaic: Mosaic, size: Length, most: int) -> list[Patch]:
         image = Resampled.at(mosaic, size).through_overview()

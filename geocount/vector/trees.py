@@ -15,7 +15,7 @@ from geocount.vector.record import RECORD_VERSION
 from geocount.vector.writing import point_frame
 
 # Below this, a count is called unreliable. docs/figures.md shows how the fit follows F1.
-POOR_FIT = 0.8
+POOR_FIT = 0.85
 
 
 @dataclass(frozen=True)
@@ -25,14 +25,18 @@ class Trees:
     image: Resampled
     points: Array
     searched_px: Any
-    fit: float | None = None
+    threshold: float
+    fit: float | None
 
     @classmethod
-    def within_raster(cls, image: Resampled, points: Array, searched_px: Any, fit: float | None) -> "Trees":
+    def within_raster(
+        cls, image: Resampled, points: Array, searched_px: Any, threshold: float, fit: float | None
+    ) -> "Trees":
         """The last working pixel of each row and column may reach past the raster."""
         right, bottom = float(image.mosaic.grid.width / image.across), float(image.mosaic.grid.height / image.down)
         inside = (points[:, 0] < right) & (points[:, 1] < bottom)
-        return cls(image, points[inside], polygons(searched_px.intersection(shapely.box(0, 0, right, bottom))), fit)
+        searched_px = polygons(searched_px.intersection(shapely.box(0, 0, right, bottom)))
+        return cls(image, points[inside], searched_px, threshold, fit)
 
     @property
     def reliable(self) -> bool | None:
@@ -61,6 +65,7 @@ def totals(results: Sequence[Trees]) -> dict[str, Any]:
         "trees_per_hectare": round(count / hectares, 2) if hectares else None,
         "resolution_m": round(float(np.median(resolutions)), 4) if all(resolutions) else None,
         "reduction": float(np.median([float(trees.image.across) for trees in results])),
+        "threshold": round(float(np.median([trees.threshold for trees in results])), 4),
         "fit": round(float(np.average(fits, weights=weights)), 3) if judged else None,
         "reliable": all(trees.reliable for trees in judged) if judged else None,
     }
@@ -88,11 +93,13 @@ def tree_record(results: Sequence[Trees], run: dict[str, Any]) -> dict[str, Any]
             **totals([trees]),
         }
 
+    overall = totals(results)
     return {
         "format_version": RECORD_VERSION,
         "geocount": __version__,
-        **totals(results),
+        **overall,
         **run,
+        "settings": {**run["settings"], "threshold": overall["threshold"]},
         "rasters": [describe(trees) for trees in results],
         "searched_wkt": shapely.to_wkt(polygons(searched), rounding_precision=8),
     }
