@@ -69,7 +69,7 @@ def describe(summary: dict[str, Any]) -> str:
     lines.append(f"{_totals(summary)}, found{resolution} in {summary['seconds']:.1f} s")
     if summary["fit"] is not None:
         lines.append(
-            f"Fit {summary['fit']:.2f} of 1" + ("" if summary["reliable"] else ": UNRELIABLE, see the warning")
+            f"Fit {summary['fit']:.3f} of 1" + ("" if summary["reliable"] else ": UNRELIABLE, see the warning")
         )
     lines.append(f"Wrote {summary['output']}")
     return "\n".join(lines)

@@ -46,20 +46,22 @@ def describe(summary: dict[str, Any]) -> list[str]:
         lines.append(
             f"Planting: {summary['pattern']}, {summary['spacing_m']:.1f} m by {summary['row_spacing_m']:.1f} m, "
             f"{summary['stocking_pct']}% stocked; {summary['rows']:,} rows, "
-            f"{summary['off_pattern']:,} trees off the pattern"
+            f"{summary['off_pattern']:,} off the pattern"
         )
-    if summary["gaps"] and summary["gaps_confirmed"] is not None:
+    if summary["gaps_confirmed"] not in (None, summary["gaps"]):
         lines.append(f"Gaps: the imagery confirms {summary['gaps_confirmed']:,}; the rest may be trees with no point")
     if summary["irregular"]:
-        lines.append(f"Irregular: {summary['irregular']:,} trees stand in no rows, so no gaps are marked among them")
+        lines.append(f"Irregular: {summary['irregular']:,} in no rows; no gaps are marked among them")
     if crowns and crowns["median_m"]:
-        lines.append(f"Crowns: median {crowns['median_m']:.1f} m, {crowns['weak']:,} weak trees")
+        lines.append(f"Crowns: median {crowns['median_m']:.1f} m, {crowns['weak']:,} weak")
     if change:
         lines.append(
             f"Change: {change['kept']:,} kept, {change['lost']:,} lost ({change['lost_confirmed']:,} confirmed), "
             f"{change['new']:,} new ({change['new_confirmed']:,} confirmed), "
             f"{change['unseen']:,} seen by one survey only"
         )
+        if not crowns:
+            lines.append("With no --raster, no loss can be confirmed.")
     if audit["estimate"] is not None:
         lines.append(
             f"Audit: {audit['estimate']:,} trees, with a 95% interval of {audit['low']:,} to {audit['high']:,}"

@@ -91,14 +91,27 @@ def survey(
         grids = [mosaic.grid for mosaic in now.mosaics]
         plane = plane_for(now.points, grids, block_layer.crs if block_layer else None, pixel_size_m)
         then = None if previous is None else flight(previous, previous_raster)
+        if now.points.record.get("reliable") is False:
+            logger.warning(
+                "%s is unreliable, as its model fitted the imagery poorly, and so is this survey; "
+                "train a model on your own points, or audit the count with --checked.",
+                now.points.name,
+            )
         if then:
+            if not len(then.points) and not then.points.record:
+                raise InputError(f"{then.points.name} holds no trees; give the earlier survey's trees as --previous.")
             then = Flight(with_carried_trees(then.points, previous, plane), then.mosaics)
 
         audit = None
         if checked is not None:
             audit = stored_plots([checked, points, folder and folder / LAYERS], plane)
             if audit is None:
-                logger.info("No earlier survey.gpkg is at hand, so the audit plots are drawn again from the same seed.")
+                logger.warning(
+                    "The plots that were checked are not at hand, so %d are drawn again from seed %d. The interval "
+                    "is wrong unless the points, --raster, --audit-plots and --seed are those of the first survey.",
+                    audit_plots,
+                    seed,
+                )
                 trees = Cloud(now.points.on(plane))
                 ground = seen_ground(plane, now, trees, progress=progress)
                 audit = Audit(draw_plots(ground, trees, audit_plots, seed), len(trees))

@@ -112,6 +112,28 @@ def test_the_files_of_a_survey(trees, tmp_path):
     assert again.blocks["block"].tolist() == ["=1+1", "007 Süd"]
 
 
+def test_an_unreliable_count_stays_so_in_the_report(clean, tmp_path, caplog):
+    for reliable in (True, False):
+        found = clean.copy()
+        found.attrs["record"] = {**clean.attrs["record"], "reliable": reliable}
+        assert geocount.survey(found, tmp_path, overwrite=True).summary["reliable"] is reliable
+        assert ("count is unreliable" in (tmp_path / "report.html").read_text("utf-8")) is not reliable
+        assert ("unreliable" in caplog.text) is not reliable
+
+
+def test_a_point_with_no_position_is_named():
+    places = np.r_[plant("square", 0, size=8).trees, [-complex(*ORIGIN)] * 2]
+    with pytest.raises(geocount.GeocountError, match="a point at 0, 0, over 50 km"):
+        geocount.survey(as_layer(places))
+
+
+def test_a_repeated_block_name_does_not_take_another_blocks():
+    trees = as_layer(plant("square", 0, size=8).trees)
+    blocks = trees[:4].buffer(2).to_frame("geometry").assign(block=["A", "A", "A (2)", "A"])
+    names = list(geocount.survey(trees, blocks=blocks).blocks["block"])
+    assert (names[0], names[2], len(set(names))) == ("A", "A (2)", 4)
+
+
 def test_a_survey_needs_no_torch(trees, tmp_path):
     code = "import sys, geocount; geocount.survey(*sys.argv[1:]); print('torch' in sys.modules)"
     assert python(code, trees, tmp_path / "out").stdout.strip() == "False"
@@ -276,5 +298,5 @@ def test_a_mistake_is_named_and_nothing_is_written(options, message, trees, tmp_
     write_raster("far.tif", np.full((64, 64, 3), 90, np.uint8), transform=rasterio.Affine(0.2, 0, 5e5, 0, -0.2, 7e6))
     before = listing(tmp_path)
     done = cli("survey", "trees.gpkg", "-o", "out", "-q", *options)
-    assert (done.exit_code, len(done.stderr.splitlines()), listing(tmp_path)) == (1, 1, before)
+    assert (done.exit_code, done.stderr.count("Error: "), listing(tmp_path)) == (1, 1, before)
     assert message in done.stderr

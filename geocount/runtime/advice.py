@@ -30,7 +30,7 @@ def advise(
     others = f" and {len(poor) - 1} more raster(s)" * (len(poor) > 1)
     problem = "No trees were found. If there are some"
     if poor:
-        cause = f"the model fits this imagery poorly ({worst.fit:.2f})"
+        cause = f"the model fits this imagery poorly ({worst.fit:.3f})"
         problem = f"The count of {worst.name}{others} is unreliable: {cause}. To mend it"
     advice = (
         f"{problem}, click every tree in one patch of about 100 in QGIS, save the points as clicks.gpkg, run\n"

@@ -114,8 +114,12 @@ def _named(layer: Layer, column: str | None) -> Any:
         raise InputError(f"{layer.name} has no column '{column}'; give --block-name one of its own ({columns}).")
     numbers = pandas.Series(range(1, len(table) + 1)).astype("string")
     names = numbers if column is None else as_text(table[column]).fillna("#" + numbers)
-    while (repeats := names.duplicated()).any():
-        names = names.mask(repeats, names + " (" + (names.groupby(names).cumcount() + 1).astype("string") + ")")
+    given, repeats = names, names.duplicated()
+    copy = names.groupby(names).cumcount() + 1
+    while repeats.any():
+        names = names.mask(repeats, given + " (" + copy.astype("string") + ")")
+        repeats = given.duplicated() & (names.isin(given) | names.duplicated())
+        copy += repeats
     return table.drop(columns=[column] if str(column).lower() == "block" else []).set_axis(names)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas
 
 from geocount.arrays import Array
+from geocount.errors import InputError
 from geocount.raster.mosaic import Mosaic
 from geocount.surveying.blocks import Blocks, hectare_grid, user_blocks
 from geocount.surveying.change import TREE, Evidence, Pairing, check_shared, judge, pair_up
@@ -26,6 +27,9 @@ from geocount.vector.layers import Layer
 logger = logging.getLogger(__name__)
 
 _NOWHERE = np.empty(0, complex)
+# The colours of crown and ground are learnt from the trees themselves.
+_FEWEST_FOR_CROWNS = 10
+_STRAY_M = 50_000
 
 
 @dataclass(frozen=True)
@@ -67,13 +71,20 @@ class Findings:
 
 def find(plane: Plane, now: Flight, then: Flight | None, block_layer: Layer | None, *, progress: bool) -> Findings:
     trees = Cloud(now.points.on(plane))
+    _check_together(trees, now.points)
     pattern = find_pattern(trees)
     sites = vacant_sites(trees, pattern)
     earlier = None if then is None else Cloud(then.points.on(plane))
     pairing = None if earlier is None else pair_up(earlier, trees)
     disputed = (pairing.moved[pairing.gone], trees.places[pairing.arrived]) if pairing else (_NOWHERE, _NOWHERE)
     ground, imagery, (site_likeness, gone_now, arrived_now) = _look(
-        plane, now, trees, sites.places[sites.bridged], (sites.places, *disputed), crowns=True, progress=progress
+        plane,
+        now,
+        trees,
+        sites.places[sites.bridged],
+        (sites.places, *disputed),
+        crowns=len(trees) >= _FEWEST_FOR_CROWNS,
+        progress=progress,
     )
     blocks = user_blocks(block_layer, plane, ground) if block_layer else hectare_grid(ground, trees.places)
 
@@ -101,7 +112,7 @@ def find(plane: Plane, now: Flight, then: Flight | None, block_layer: Layer | No
     block = blocks.locate(np.r_[trees.places, gaps.places])
     rows = number_rows(pattern, gaps, block * blocks.from_user)
     if outside := (block[: len(trees)] < 0).sum():
-        logger.info("%d trees lie outside every block.", outside)
+        logger.info("Trees outside every block: %d.", outside)
     return Findings(
         plane,
         now.points,
@@ -118,6 +129,19 @@ def find(plane: Plane, now: Flight, then: Flight | None, block_layer: Layer | No
         imagery,
         changes,
     )
+
+
+def _check_together(trees: Cloud, points: Points) -> None:
+    """A point at 0, 0 or with a mistyped coordinate would stretch the grid and the maps over a continent."""
+    if len(trees) < 20 or trees.room_m > _STRAY_M / 500:
+        return
+    offsets_m = np.abs(trees.offsets)
+    if (far := ((offsets_m == 0) | (offsets_m > _STRAY_M)).all(axis=1) & offsets_m.any(axis=1)).any():
+        x, y = points.points[far.argmax()]
+        raise InputError(
+            f"{points.name} has a point at {x:.8g}, {y:.8g}, over {_STRAY_M // 1000} km from every other; "
+            "move or delete it."
+        )
 
 
 def seen_ground(plane: Plane, flight: Flight, trees: Cloud, *, progress: bool) -> Ground:

@@ -53,7 +53,7 @@ def find_pattern(trees: Cloud) -> Pattern:
     # A row that clips a corner is short, but continues the pattern of the rows beside it.
     in_row = regular & ((size >= 3) | _continues(trees, chains, size >= 3))
     chains = chains.cut(~in_row | ~in_row[chains.ahead])
-    off_pattern = ~in_row & (_smooth(trees, in_row) >= 0.6)
+    off_pattern = ~in_row & (_smooth(trees, in_row) >= 0.6) & (nearest_m < 5 * trees.room_m)
 
     linked = chains.ahead >= 0
     spacing_m = np.where(linked, np.abs(trees.places[chains.ahead] - trees.places) / chains.steps, nearest_m)

@@ -32,7 +32,8 @@ class Plane:
     def check_holds(self, name: str, crs: str | None) -> None:
         if crs is not None and on_earth(crs) != on_earth(self.crs):
             raise InputError(
-                f"{name} and the points share no map, as only one has a CRS on the earth; assign both one."
+                f"{name} and the points share no map, as only one has a CRS on the earth; "
+                "give the other one too, in QGIS or through --raster."
             )
 
     def places(self, points: Array, crs: str | None = None) -> Array:

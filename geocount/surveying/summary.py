@@ -29,14 +29,15 @@ def summarise(found: Findings, tables: Tables, audit: Audit) -> dict[str, Any]:
     regular = kind not in (None, IRREGULAR)
     return {
         "count": len(trees),
+        "reliable": found.points.record.get("reliable"),
         "outside_blocks": int((~in_blocks).sum()),
         "blocks": len(found.blocks),
         "hectares": round(hectares, 4),
         "hectares_of": "imagery" if found.ground.imaged else "blocks" if found.blocks.from_user else "outline",
         "trees_per_hectare": round(int(in_blocks.sum()) / hectares, 2) if hectares else None,
         "pattern": kind,
-        "spacing_m": _median(pattern.spacing_m),
-        "row_spacing_m": _median(pattern.row_spacing_m) if regular else None,
+        "spacing_m": _median(pattern.spacing_m[pattern.kind == kind]),
+        "row_spacing_m": _median(pattern.row_spacing_m[pattern.kind == kind]) if regular else None,
         "rows": len(tables.rows),
         "irregular": int(kinds.get(IRREGULAR, 0)),
         "off_pattern": int(pattern.off_pattern.sum()),

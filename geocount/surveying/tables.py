@@ -175,6 +175,7 @@ def _blocks(found: Findings, trees: Any, changes: Any) -> Any:
     kind = kinds[np.argmax([total(kind_of[:-1] == number) for number in range(len(kinds))], axis=0)].astype(object)
     kind[count == 0] = None
     regular = (kind != IRREGULAR) & (in_rows > 0)
+    typical = pattern.kind == np.append(kind, np.array([None]))[block]
     doubled = pattern.chains.lattice.step**2 * pattern.in_row
     area_ha, counted_ha = shapely.area(blocks.shapes) / 1e4, shapely.area(blocks.counted) / 1e4
     imaged_ha = counted_ha if found.ground.imaged else np.full(len(blocks), np.nan)
@@ -189,8 +190,8 @@ def _blocks(found: Findings, trees: Any, changes: Any) -> Any:
         "imaged_pct": (100 * pandas.Series(imaged_ha) / area_ha).round(1),
         "per_ha": (count / pandas.Series(counted_ha).where(counted_ha > 0)).round(1),
         "pattern": _text(kind),
-        "spacing_m": median(pattern.spacing_m, 2),
-        "row_spacing_m": median(pattern.row_spacing_m, 2).where(regular),
+        "spacing_m": median(np.where(typical, pattern.spacing_m, np.nan), 2),
+        "row_spacing_m": median(np.where(typical, pattern.row_spacing_m, np.nan), 2).where(regular),
         "direction_deg": pandas.Series(_bearing_deg(total(doubled.real) + 1j * total(doubled.imag))).where(regular),
         "off_pattern": total(pattern.off_pattern).astype(int),
         "gaps": gaps.astype(int),
