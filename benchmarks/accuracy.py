@@ -36,7 +36,7 @@ def tiling() -> None:
         row(f"`--tile {tile} --stride {stride}`", f"{scores['found']:,}", f"{share:.2%}")
 
 
-def clicks(counts: tuple[int, ...] = (25, 50, 100, 200)) -> None:
+def clicks(counts: tuple[int, ...] = (25, 100)) -> None:
     """Train on the labels nearest the top left corner, and score on the ground beyond them."""
     header("Scene", "Clicks", "Seconds", *SCORES)
     for name, within, pixel_size in (("palm/strip2.tif", 2, None), (FOREST, 1.5, 0.1)):

@@ -74,6 +74,8 @@ class CompiledEngine:
         self._idle: SimpleQueue[tuple[Any, Any]] = SimpleQueue()
         for _ in range(cores):
             self._idle.put((network.create_infer_request(), points.create_infer_request()))
+        # OpenVINO sets up its link to numpy on first use, and two threads that do so at once deadlock.
+        self._run(1, np.zeros((32, 32, len(model.card.bands)), np.uint8))
         self._pool = ThreadPoolExecutor(cores, "geocount-engine")
 
     def find(self, tiles: Sequence[Array], threshold: float) -> list[Array]:
