@@ -1,12 +1,13 @@
 """Time and memory of whole commands: python benchmarks/speed.py [PART...]
 
-The parts are detect, others, rivals, tenfold, points, refusals and gpu. They build 12 GB of rasters in
+The parts are detect, others, rivals, tenfold, points, refusals and gpu. They build 9 GB of rasters in
 build/benchmarks, once. GEOCOUNT_LAYOUTS may name some of jpeg, deflate and lzw.
 """
 
 import json
 import os
 import resource
+import shutil
 import subprocess
 import sys
 import time
@@ -21,7 +22,7 @@ from rivals import gpu, rivals
 CHOSEN = os.environ.get("GEOCOUNT_LAYOUTS", " ".join(LAYOUTS)).split()
 REPEATS = {"clip": 3, "estate": 3}
 TITLES = ("Decode, s", "CLI, s", "Times the decode", "Peak MB", "Python, s", "Times the decode", "Peak MB")
-TREES = WORK / "trees.gpkg"
+TREES, FOUND = WORK / "trees.gpkg", WORK / "found"
 
 
 @cache
@@ -34,10 +35,10 @@ def both_ways(command: str, *arguments: object, repeats: int = 1, **options: obj
     """The same call from the command line and from Python, each as a whole process."""
     words = [word for name, value in options.items() for word in (f"--{name}", value)]
     call = f"import geocount, json, sys; geocount.{command}(*sys.argv[2:], **json.loads(sys.argv[1]), overwrite=True)"
-    return (
-        geocount(command, *arguments, *words, repeats=repeats),
-        timed(sys.executable, "-c", call, json.dumps(options, default=str), *arguments, repeats=repeats),
-    )
+    shutil.rmtree(FOUND, ignore_errors=True)
+    by_cli = geocount(command, *arguments, *words, repeats=repeats)
+    shutil.rmtree(FOUND, ignore_errors=True)
+    return by_cli, timed(sys.executable, "-c", call, json.dumps(options, default=str), *arguments, repeats=repeats)
 
 
 def report(names: tuple[str, ...], decode_s: float, runs: tuple[Run, Run]) -> None:
@@ -50,13 +51,13 @@ def detect() -> None:
     header("Input", "Layout", *TITLES)
     for size in SIZES:
         for layout in CHOSEN:
-            decode_s, output = baseline_s(size, layout), f"{WORK}/found/" if size == "tiles" else TREES
+            decode_s, output = baseline_s(size, layout), f"{FOUND}/" if size == "tiles" else TREES
             runs = both_ways("detect", built(size, layout), output=output, repeats=REPEATS.get(size, 1))
             report((size, layout), decode_s, runs)
 
 
 def others() -> None:
-    """`train` takes 100 steps, so that its reading, validation and report show beside them."""
+    """`train` takes 30 steps, so that its reading, validation and report show beside them."""
     labels, plan = estate().with_suffix(".gpkg"), WORK / "survey.toml"
     header("Command", "Input", "Layout", *TITLES)
     for size in SIZES:
@@ -65,7 +66,7 @@ def others() -> None:
             geocount("detect", raster, "-o", TREES)
             plan.write_text(f"output = 'sites'\n[[site]]\nname = 'site'\nraster = '{raster}'\n")
             for command, arguments, options in (
-                ("train", [raster], {"labels": labels, "steps": 100, "output": WORK / "run"}),
+                ("train", [raster], {"labels": labels, "steps": 30, "output": WORK / "run"}),
                 ("evaluate", [TREES, labels], {"within": "2m"}),
                 ("survey", [TREES], {"raster": raster, "output": WORK / "survey"}),
                 ("run", [plan], {}),

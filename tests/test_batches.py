@@ -124,7 +124,7 @@ def test_a_large_png_is_not_decoded_for_each_chunk_and_gives_the_same_trees(larg
     expected = geocount.detect(large, resolution="native")
     monkeypatch.setattr("geocount.raster.tiling._MAX_CHUNK_PX", 2_000_000)
     monkeypatch.setattr(Resampled, "open", lambda *arguments: opened.append(1) or open_reader(*arguments))
-    assert f1(xy(geocount.detect(tmp_path / "large.png", resolution="native")), xy(expected), within=0.05) > 0.999
+    assert geocount.detect(tmp_path / "large.png", resolution="native").equals(expected)
     assert len(opened) == 2  # for the samples, and for all the chunks
 
 

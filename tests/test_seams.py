@@ -42,7 +42,7 @@ def test_a_tree_on_a_seam_is_neither_doubled_nor_dropped(seed):
 
 
 def test_cores_alone_would_not_do():
-    assert f1(detected(lattice(0), Seams(0.01), 2), lattice(0), within=3) < 0.99
+    assert f1(detected(lattice(0), Seams(), 2), lattice(0), within=3) < 0.99
 
 
 def test_close_neighbours_survive_the_seam_merge_but_not_the_published_one():

@@ -11,7 +11,7 @@ from geocount.raster.header import read_header
 from geocount.raster.mosaic import open_mosaic
 from geocount.raster.reader import Resampled
 from geocount.raster.sources import Source
-from geocount.raster.tiling import Tiling, fused
+from geocount.raster.tiling import Tiling
 from geocount.runtime.compiled import CompiledEngine
 from geocount.runtime.samples import WINDOW_PX
 from geocount.synthetic.plantation import render
@@ -19,13 +19,13 @@ from geocount.synthetic.plantation import render
 TILINGS = [(512, 384), (512, 256), (1024, 896), (256, 96)]
 
 
-@given(st.integers(1, 6000), st.integers(1, 3000), st.sampled_from(TILINGS), st.booleans(), st.booleans())
-def test_cores_cover_every_pixel_once_with_a_margin(width, height, sizes, striped, fusing):
+@given(st.integers(1, 6000), st.integers(1, 3000), st.sampled_from(TILINGS), st.booleans())
+def test_cores_cover_every_pixel_once_with_a_margin(width, height, sizes, striped):
     extent, margin = Box(0, 0, width, height), (sizes[0] - sizes[1]) // 2
     covered = np.zeros((height, width), np.uint8)
     for chunk in Tiling(*sizes).chunks(extent, striped=striped):
         assert max(max(tile.box.width, tile.box.height) for tile in chunk.tiles) <= sizes[0]
-        for box, core in fused(list(chunk.tiles)) if fusing else chunk.tiles:
+        for box, core in chunk.tiles:
             covered[core.within(extent)] += 1
             assert not core.empty
             assert not any(edge % 16 for edge in box)

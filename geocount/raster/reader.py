@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
@@ -124,29 +124,33 @@ class Resampled:
     @contextmanager
     def open(self, stop: threading.Event | None = None) -> Iterator["Reader"]:
         """A reader for one thread, which keeps the files open between reads."""
-        with _block_cache, ExitStack() as stack:
+        # An overview's blocks are small, but a mask is read at full size.
+        small = self.overview is not None and not self.mosaic.header.has_mask
+        with _block_cache.share(_CACHE_BYTES_PER_READER // (6 if small else 1)), ExitStack() as stack:
             yield Reader(self, stack, stop)
 
 
-class _BlockCache(AbstractContextManager[None]):
+class _BlockCache:
     """Holds GDAL's process-wide cache, by default 5% of memory, to what the open readers need."""
 
     def __init__(self) -> None:
-        self._lock, self._readers, self._before = threading.Lock(), 0, 0
+        self._lock, self._bytes, self._before = threading.Lock(), 0, 0
 
-    def _add(self, readers: int) -> None:
+    def _add(self, size_bytes: int) -> None:
         with self._lock:
-            if not self._readers:
+            if not self._bytes:
                 self._before = get_gdal_config("GDAL_CACHEMAX")
-            self._readers += readers
+            self._bytes += size_bytes
             if "GDAL_CACHEMAX" not in os.environ:
-                set_gdal_config("GDAL_CACHEMAX", self._readers * _CACHE_BYTES_PER_READER or self._before)
+                set_gdal_config("GDAL_CACHEMAX", self._bytes or self._before)
 
-    def __enter__(self) -> None:
-        self._add(1)
-
-    def __exit__(self, *_: object) -> None:
-        self._add(-1)
+    @contextmanager
+    def share(self, size_bytes: int) -> Iterator[None]:
+        self._add(size_bytes)
+        try:
+            yield
+        finally:
+            self._add(-size_bytes)
 
 
 _block_cache = _BlockCache()

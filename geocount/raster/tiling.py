@@ -15,7 +15,6 @@ from geocount.raster.grid import Box
 ALIGN_PX = 16
 OVERLAP_PX = 128
 _MAX_TILE_PX = 4096
-_FUSED_PX = 1024
 _CHUNK_SIDE_PX = 2304
 _MAX_CHUNK_PX = 16_000_000
 
@@ -91,25 +90,6 @@ class Tiling:
                 if tiles:
                     chunks.append(Chunk(tuple(tiles)))
         return chunks
-
-
-def fused(tiles: list[Tile]) -> list[Tile]:
-    """The same cores in fewer, larger tiles, whose shared margins are computed once.
-
-    Only for a network whose output does not depend on the tile.
-    """
-    for axis in (0, 1):
-        joined: list[Tile] = []
-        for tile in sorted(tiles, key=lambda tile: (tile.core[1 - axis], tile.core[axis])):
-            last = joined[-1] if joined else tile
-            box, core = Box.union([last.box, tile.box]), Box.union([last.core, tile.core])
-            abuts = core.width * core.height == sum(each.core.width * each.core.height for each in (last, tile))
-            if abuts and max(box.width, box.height) <= _FUSED_PX:
-                joined[-1] = Tile(box, core)
-            else:
-                joined.append(tile)
-        tiles = joined
-    return tiles
 
 
 def _even_groups(items: list[Any], most: int) -> list[list[Any]]:

@@ -17,7 +17,7 @@ from geocount.runtime.search import Engine, Outcome, Task, search
 
 # More decoders than this outrun any disk, and each holds a chunk in memory.
 _MAX_READERS = 32
-_READ_AHEAD_PX = 24_000_000
+_READ_AHEAD_PX = 12_000_000
 
 
 def open_engine(model: Model, device: str, cores: int = CPU_COUNT, *, compiled: bool = False) -> Engine:

@@ -18,7 +18,7 @@ from geocount.raster.grid import Box
 from geocount.raster.pictures import thumbnail
 from geocount.raster.reader import Image
 from geocount.raster.sources import RasterError
-from geocount.raster.tiling import OVERLAP_PX, Chunk, Tiling, fused
+from geocount.raster.tiling import OVERLAP_PX, Chunk, Tiling
 from geocount.runtime.seams import SEAM_SHARE, Seams
 from geocount.vector.areas import outline, polygons
 
@@ -105,7 +105,6 @@ def search(
         return error
     ground = without_specks(patch.valid)
     tiles = [tile for tile in task.chunk.tiles if ground[tile.core.within(box)].any()]
-    tiles = tiles if task.seams.radius_px else fused(tiles)
     kept = [task.seams.mark(task.chunk.tiles[0], np.empty((0, 3)))]
     if tiles:
         found = engine().find([patch.pixels[tile.box.within(box)] for tile in tiles], task.threshold)
