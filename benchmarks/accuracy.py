@@ -1,6 +1,6 @@
 """Accuracy on real imagery: python benchmarks/accuracy.py [tiling] [clicks] [encoders] [folds] [urban]
 
-The last four train, for about 9, 5, 12 and 15 minutes on two cores.
+The last four train, for about 4, 5, 12 and 15 minutes on two cores.
 """
 
 import timeit

@@ -19,7 +19,7 @@ import sys, time, torchvision
 retinanet = torchvision.models.detection.retinanet_resnet50_fpn
 torchvision.models.detection.retinanet_resnet50_fpn = lambda **_: retinanet(weights=None, weights_backbone=None)
 from deepforest import main
-model = main.deepforest(config_args={"model": {"name": None}})
+model = main.deepforest(config_args={"model": {"name": None}, "num_classes": 1, "label_dict": {"Tree": 0}})
 started = time.perf_counter()
 model.predict_tile(path=sys.argv[1])
 print(time.perf_counter() - started)

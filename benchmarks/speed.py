@@ -1,6 +1,6 @@
 """Time and memory of whole commands: python benchmarks/speed.py [PART...]
 
-The parts are detect, others, rivals, tenfold, points, refusals and gpu. They build 9 GB of rasters in
+The parts are detect, others, rivals, tenfold, points, refusals and gpu. They build 8 GB of rasters in
 build/benchmarks, once. GEOCOUNT_LAYOUTS may name some of jpeg, deflate and lzw.
 """
 

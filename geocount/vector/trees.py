@@ -16,6 +16,8 @@ from geocount.vector.writing import point_frame
 
 # Below this, a count is called unreliable. docs/figures.md shows how the fit follows F1.
 POOR_FIT = 0.85
+# Among hundreds of small rasters a few always fit poorly, which says little of their total.
+_DOUBTFUL_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,7 @@ def totals(results: Sequence[Trees]) -> dict[str, Any]:
     resolutions = [trees.image.grid.resolution_m or 0 for trees in results]
     judged = [trees for trees in results if trees.fit is not None]
     fits, weights = [trees.fit or 0 for trees in judged], [len(trees.points) + 1 for trees in judged]
+    doubtful = sum(weight for trees, weight in zip(judged, weights, strict=True) if not trees.reliable)
     return {
         "count": count,
         "hectares": hectares and round(hectares, 4),
@@ -67,7 +70,7 @@ def totals(results: Sequence[Trees]) -> dict[str, Any]:
         "reduction": float(np.median([float(trees.image.across) for trees in results])),
         "threshold": round(float(np.median([trees.threshold for trees in results])), 4),
         "fit": round(float(np.average(fits, weights=weights)), 3) if judged else None,
-        "reliable": all(trees.reliable for trees in judged) if judged else None,
+        "reliable": doubtful <= _DOUBTFUL_SHARE * sum(weights) if judged else None,
     }
 
 
