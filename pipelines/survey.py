@@ -105,18 +105,20 @@ def survey(
         audit = None
         if checked is not None:
             audit = stored_plots([checked, points, folder and folder / LAYERS], plane)
+            redrawn = audit is None
             if audit is None:
+                trees = Cloud(now.points.on(plane))
+                ground = seen_ground(plane, now, trees, progress=progress)
+                audit = Audit(draw_plots(ground, trees, audit_plots, seed), len(trees))
+            corrected, audit = correct(now.points, read_points(checked, grids, "the imagery"), audit, plane)
+            now = Flight(corrected, now.mosaics)
+            if redrawn:
                 logger.warning(
                     "The plots that were checked are not at hand, so %d are drawn again from seed %d. The interval "
                     "is wrong unless the points, --raster, --audit-plots and --seed are those of the first survey.",
                     audit_plots,
                     seed,
                 )
-                trees = Cloud(now.points.on(plane))
-                ground = seen_ground(plane, now, trees, progress=progress)
-                audit = Audit(draw_plots(ground, trees, audit_plots, seed), len(trees))
-            corrected, audit = correct(now.points, read_points(checked, grids, "the imagery"), audit, plane)
-            now = Flight(corrected, now.mosaics)
 
         found = find(plane, now, then, block_layer, progress=progress)
         audit = audit or Audit(draw_plots(found.ground, found.trees, audit_plots, seed), len(found.trees))

@@ -298,5 +298,5 @@ def test_a_mistake_is_named_and_nothing_is_written(options, message, trees, tmp_
     write_raster("far.tif", np.full((64, 64, 3), 90, np.uint8), transform=rasterio.Affine(0.2, 0, 5e5, 0, -0.2, 7e6))
     before = listing(tmp_path)
     done = cli("survey", "trees.gpkg", "-o", "out", "-q", *options)
-    assert (done.exit_code, done.stderr.count("Error: "), listing(tmp_path)) == (1, 1, before)
+    assert (done.exit_code, len(done.stderr.splitlines()), listing(tmp_path)) == (1, 1, before)
     assert message in done.stderr

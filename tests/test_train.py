@@ -98,7 +98,7 @@ def test_ctrl_c_keeps_a_model_and_the_resumed_run_equals_an_unbroken_one(site, m
         geocount.train(output="broken", seed=1, **options)
     monkeypatch.setattr(sampler.Sampler, "batch", lambda self, step: steps.append(step) or batch(self, step))
     geocount.train(output="broken", **options)
-    assert steps[:2] == [2, 3]
+    assert steps == [2, 3, 4]  # one batch is made ahead
     assert (site / "broken/.resume").exists() is False
     assert load_model("broken").sha256 == load_model("unbroken").sha256
 
