@@ -1,6 +1,5 @@
 """A model as graphs that OpenVINO can run. Tracing needs torch, so its result is kept on disk."""
 
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -35,13 +34,12 @@ def export(openvino: Any, model: Model, network_path: Path, points_path: Path) -
     """Two graphs for one tile of any size: the network may run in 16 bits, but positions need 32."""
     network = _Network(model).eval()
     pixels = torch.zeros((1, 96, 128, len(model.card.bands)), dtype=torch.uint8)
-    with torch.no_grad(), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # tracing remarks on every constant
+    any_size = torch.export.Dim.DYNAMIC
+    with torch.no_grad():
         outputs = network(pixels).normal_(generator=torch.Generator().manual_seed(0))
-        for module, example, shape, path in (
-            (network, pixels, [1, -1, -1, pixels.shape[3]], network_path),
-            (_Points(model.card).eval(), outputs, [1, outputs.shape[1], -1, -1], points_path),
+        for module, example, axes, path in (
+            (network, pixels, (1, 2), network_path),
+            (_Points(model.card).eval(), outputs, (2, 3), points_path),
         ):
-            traced = torch.jit.trace(module, example, check_trace=False)
-            graph = openvino.convert_model(traced, example_input=example, input=[shape])
-            openvino.save_model(graph, path, compress_to_fp16=False)
+            program = torch.export.export(module, (example,), dynamic_shapes=(dict.fromkeys(axes, any_size),))
+            openvino.save_model(openvino.convert_model(program), path, compress_to_fp16=False)
