@@ -2,54 +2,69 @@
 
 python run.py demo       any geocount command, with its arguments
 python run.py test       the tests; further arguments go to pytest
-python run.py lint       ruff and mypy
+python run.py lint       ruff, import-linter and mypy
+
+This file keeps to old syntax, so that an old Python can say what is needed.
 """
 
+import re
 import shutil
 import subprocess
 import sys
-import venv
 from pathlib import Path
 
+NEEDED = (3, 15)
 ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
 PYTHON = VENV / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
 
 
-def run(*arguments: str | Path, folder: Path | None = None) -> None:
-    if code := subprocess.run([PYTHON, "-m", *arguments], cwd=folder).returncode:
+def run(*command: object, folder: Path = Path()) -> None:
+    code = subprocess.run(list(map(str, command)), cwd=str(folder)).returncode
+    if code:
         sys.exit(code)
+
+
+def venv_version() -> tuple:
+    found = re.search(r"^version\w* = (\d+)\.(\d+)", (VENV / "pyvenv.cfg").read_text("utf-8"), re.MULTILINE)
+    return int(found[1]), int(found[2])
 
 
 def set_up() -> None:
     installed, wanted = VENV / "installed-setup.cfg", (ROOT / "setup.cfg").read_bytes()
-    if not PYTHON.exists():
-        venv.create(VENV, with_pip=True)
+    if not (VENV / "pyvenv.cfg").exists() or venv_version() < NEEDED:
+        run(sys.executable, "-m", "venv", "--clear", VENV)
     if not installed.exists() or installed.read_bytes() != wanted:
         print(f"Installing geocount and its libraries into {VENV}; this takes a few minutes, once.", flush=True)
-        run("pip", "install", "--quiet", "--editable", f"{ROOT}[dev]")
+        run(PYTHON, "-m", "pip", "install", "--quiet", "--editable", f"{ROOT}[dev]")
         installed.write_bytes(wanted)
 
 
 def lint() -> None:
-    run("ruff", "check", folder=ROOT)
-    run("ruff", "format", "--check", folder=ROOT)
-    # mypy cannot follow setup.cfg's package_dir, so it checks a copy laid out as the package installs.
+    run(PYTHON, "-m", "ruff", "check", folder=ROOT)
+    run(PYTHON, "-m", "ruff", "format", "--check", folder=ROOT)
+    # These two cannot follow setup.cfg's package_dir, so they check a copy laid out as the package installs.
     tree = ROOT / "build" / "typecheck"
     shutil.rmtree(tree / "geocount", ignore_errors=True)
     for source, target in (("geocount", "geocount"), ("cli", "geocount/cli"), ("pipelines", "geocount/pipelines")):
         shutil.copytree(ROOT / source, tree / target)
-    run("mypy", "--config-file", ROOT / "setup.cfg", "-p", "geocount", folder=tree)
+    run(PYTHON.with_name("lint-imports"), "--config", ROOT / "setup.cfg", "--no-cache", folder=tree)
+    run(PYTHON, "-m", "mypy", "--config-file", ROOT / "setup.cfg", "-p", "geocount", folder=tree)
 
 
 def main(command: str = "--help", *arguments: str) -> None:
+    if sys.version_info < NEEDED:
+        sys.exit(
+            f"geocount needs Python 3.15 or newer, and this is {sys.version.split()[0]}; "
+            "install it from https://www.python.org/downloads/ and run this command with it."
+        )
     set_up()
     if command == "lint":
         lint()
     elif command == "test":
-        run("pytest", *arguments, folder=ROOT)
+        run(PYTHON, "-m", "pytest", *arguments, folder=ROOT)
     else:
-        run("geocount", command, *arguments)
+        run(PYTHON, "-m", "geocount", command, *arguments)
 
 
 if __name__ == "__main__":

@@ -12,9 +12,9 @@ import shapely
 from measure import WORK, data_folder, geocount, header, row, run_parts
 
 from geocount import detect, evaluate
+from geocount.detection.schedule.local import open_engine
 from geocount.model.file import load_model
-from geocount.runtime.local import open_engine
-from geocount.training.dataset import load_dataset
+from geocount.training.data.dataset import load_dataset
 from geocount.vector.writing import point_frame
 
 SCORES = ("Labels", "Found", "Count", "Precision", "Recall", "F1")

@@ -18,12 +18,12 @@ from measure import WORK, data_folder, header, row, run_parts, timed
 from scipy.stats import spearmanr
 
 from geocount import detect, evaluate
+from geocount.detection.calibrate.trial import Trial
+from geocount.detection.trees import POOR_FIT
 from geocount.pretraining.recipe import SHARES
-from geocount.runtime.trial import Trial
 from geocount.synthetic.files import save_plantation
 from geocount.synthetic.plantation import render
 from geocount.synthetic.plot import CROWNS, random_plot
-from geocount.vector.trees import POOR_FIT
 
 SCENES = {
     "palm/strip2.tif": "2m",

@@ -17,6 +17,7 @@ import shapely
 import torch
 from measure import WORK, data_folder, geocount, header, row, run_parts
 
+from geocount.detection.schedule.local import open_engine
 from geocount.evaluation.metrics import rates
 from geocount.methods.localizer import Hourglass, bundled_weights, handcrafted
 from geocount.model.file import Model, load_model
@@ -25,13 +26,12 @@ from geocount.options import Length
 from geocount.raster.grid import Box
 from geocount.raster.mosaic import open_mosaic
 from geocount.raster.reader import Resampled
-from geocount.runtime.local import open_engine
 from geocount.synthetic.fields import Field, blot, rectangles, true_field
-from geocount.training.dataset import load_dataset
+from geocount.training.data.dataset import load_dataset
+from geocount.training.data.prepare import to_scene
+from geocount.training.data.splits import spatial_folds
 from geocount.training.localizer import localizer_f1
-from geocount.training.prepare import to_scene
 from geocount.training.selection import find_trees, sweep
-from geocount.training.splits import spatial_folds
 
 MINUTES, RESOLUTION_M = 5, 0.25
 RESNET = "--init imagenet --encoder tu-resnet18.a1_in1k"

@@ -37,8 +37,8 @@ def _pace(work: Callable[[], object], tiles: int) -> float:
 
 
 def _swift_pace(device: str, count: int) -> float:
+    from geocount.detection.schedule.local import open_engine
     from geocount.model.file import load_model
-    from geocount.runtime.local import open_engine
 
     tiles = [_pixels(512, 5).transpose(1, 2, 0)] * count
     with closing(open_engine(load_model(), device, compiled=True)) as engine:

@@ -16,7 +16,7 @@ import shapely
 from measure import WORK, data_folder, geocount, header, row, run_parts
 
 from geocount import detect, survey
-from geocount.surveying.audit import PLOTS, corrected_total, draw_plots
+from geocount.surveying.audit.plots import PLOTS, corrected_total, draw_plots
 from geocount.surveying.cloud import Cloud, to_places, to_xy
 from geocount.surveying.ground import ground_around
 from geocount.synthetic.files import CRS, ORIGIN, save_plantation

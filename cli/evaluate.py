@@ -16,7 +16,7 @@ from geocount.cli.common import Result, overwrite_option, pixel_size_option, rep
 @pixel_size_option
 @overwrite_option
 @reporting
-def evaluate(progress: bool, **options: Any) -> Result:
+def evaluate(progress: geocount.Progress, **options: Any) -> Result:
     """Score POINTS against LABELS: two layers, or two folders paired by file name."""
     scores = geocount.evaluate(**options)
     return Result(scores, describe(scores) + (f"\nWrote {scores['output']}" if scores["output"] else ""))

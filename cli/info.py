@@ -15,7 +15,7 @@ _MOST_ITEMS = 12
 @click.argument("path", metavar="[RASTER|MODEL|TREES]", default="bundled")
 @pixel_size_option
 @reporting
-def info(path: str, pixel_size: str | None, progress: bool) -> Result:
+def info(path: str, pixel_size: str | None, progress: geocount.Progress) -> Result:
     """Describe a raster, a model (by default the bundled one) or an output of detect."""
     facts = geocount.info(path, pixel_size=pixel_size)
     return Result(facts, "\n".join(_lines(facts, "")))

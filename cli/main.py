@@ -1,12 +1,15 @@
 """The `geocount` command."""
 
 import gc
+import io
 import logging
 import os
 import sys
+import threading
 from typing import Any
 
 import click
+lazy from tqdm import tqdm
 
 from geocount import __version__
 from geocount.cli.demo import demo
@@ -21,6 +24,8 @@ from geocount.cli.train import train
 
 class _Group(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
+        # tqdm's own lock is shared between processes, and Python would report it as leaked when we exit.
+        tqdm.set_lock(threading.RLock())
         try:
             return super().invoke(ctx)
         except KeyboardInterrupt:
@@ -44,7 +49,8 @@ def geocount() -> None:
 
 def main() -> None:
     # A Windows pipe has a narrow code page, and a file name must not crash the closing summary.
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     # torch's threads spin while they wait, which slows training tenfold when QGIS or a browser takes a core.
     os.environ.setdefault("GOMP_SPINCOUNT", "2000")
     gc.set_threshold(50_000)  # imports make many objects and no garbage
@@ -54,6 +60,6 @@ def main() -> None:
         # All files are closed by now. Unloading torch takes most of a second, and after Ctrl-C the
         # interpreter would wait for readers whose work nobody wants.
         logging.shutdown()
-        sys.stdout.flush()
-        sys.stderr.flush()
+        for stream in filter(None, (sys.stdout, sys.stderr)):  # they are None under pythonw
+            stream.flush()
         os._exit(ending.code if isinstance(ending.code, int) else int(ending.code is not None))

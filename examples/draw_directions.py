@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from matplotlib.figure import Figure
 
-from geocount.evaluation.matching import match
 from geocount.methods.directions import nearest
 from geocount.methods.localizer import Hourglass, bundled_weights, centres_of
 from geocount.model.file import load_model
 from geocount.model.network import forward, load_network
+from geocount.points.matching import match
 from geocount.synthetic.fields import blot
 from geocount.synthetic.plantation import render
 

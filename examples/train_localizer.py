@@ -14,14 +14,14 @@ import click
 import numpy as np
 import torch
 
+from geocount.engines.devices import find_devices
 from geocount.methods.localizer import Hourglass
-from geocount.runtime.devices import find_devices
 from geocount.synthetic.fields import training_field
+from geocount.training.hyperparameters import Hyperparameters
 from geocount.training.localizer import localizer_f1, train_localizer
-from geocount.training.regime import Regime
 
-SHORT = Regime("adam", 4e-3, "linear", 0, epochs=12, checks=6, batch=2)
-PUBLISHED = Regime("adam", 1e-4, "poly", 0, epochs=200, checks=40, batch=768, piece=96, hard_share=0.5)
+SHORT = Hyperparameters("adam", 4e-3, "linear", 0, epochs=12, checks=6, batch=2)
+PUBLISHED = Hyperparameters("adam", 1e-4, "poly", 0, epochs=200, checks=40, batch=768, piece=96, hard_share=0.5)
 
 
 @click.command()
@@ -31,8 +31,8 @@ PUBLISHED = Regime("adam", 1e-4, "poly", 0, epochs=200, checks=40, batch=768, pi
 @click.option("--epochs", type=click.IntRange(1), help="Epochs, of 1,000 fields or, as published, 5,000.")
 @click.option("--published", is_flag=True, help="The paper's fields and schedule, which need a GPU.")
 def main(output: Path, focal: int | None, gain: int, epochs: int | None, published: bool) -> None:
-    regime = replace(PUBLISHED, rate=0.01 if focal else PUBLISHED.rate) if published else SHORT
-    regime = replace(regime, epochs=epochs or regime.epochs)
+    hyperparameters = replace(PUBLISHED, rate=0.01 if focal else PUBLISHED.rate) if published else SHORT
+    hyperparameters = replace(hyperparameters, epochs=epochs or hyperparameters.epochs)
     make_field = partial(training_field, extended=not published)
     validation = [make_field(np.random.default_rng([1, number])) for number in range(24)]
     torch.manual_seed(0)
@@ -42,7 +42,7 @@ def main(output: Path, focal: int | None, gain: int, epochs: int | None, publish
             network,
             make_field,
             fields_per_epoch,
-            regime,
+            hyperparameters,
             focal and (focal, gain),
             find_devices("auto")[0],
             Path(folder),

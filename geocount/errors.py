@@ -15,6 +15,10 @@ class OutputError(GeocountError, OSError):
     """A result cannot be written where it was asked for."""
 
 
+class Cancelled(GeocountError):
+    """The caller stopped the work through its `Progress`. The same call carries on from what was finished."""
+
+
 class BatchError(GeocountError):
     """Some rasters failed. `trees` holds those of the others, whose outputs were written."""
 

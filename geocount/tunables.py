@@ -2,11 +2,9 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, TypeVar
+from typing import Any
 
 from geocount.errors import InputError
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -38,7 +36,7 @@ def check_keys(given: Iterable[str], known: Iterable[str], subject: str) -> None
             raise InputError(f"{subject} has no setting '{key}'; choose from {', '.join(choices) or 'none'}.")
 
 
-def tuned(settings: T, changes: Mapping[str, Any]) -> T:
+def tuned[T](settings: T, changes: Mapping[str, Any]) -> T:
     """`settings` with those of the `changes` that are its own. Numbers may come as text."""
     values = {
         item.name: _checked(item.name, changes[item.name], item.metadata["allowed"])

@@ -6,6 +6,7 @@ from typing import Any
 from geocount.files import check_writable, output_folder
 from geocount.options import PathArg
 from geocount.pipelines.detect import detect
+from geocount.progress import Progress
 from geocount.synthetic.files import save_plantation
 from geocount.synthetic.plantation import render
 
@@ -13,7 +14,7 @@ _PIXEL_M = 0.2
 _SPACING_M = 8.5
 
 
-def demo(folder: PathArg = "geocount-demo", *, overwrite: bool = False, progress: bool = False) -> Any:
+def demo(folder: PathArg = "geocount-demo", *, overwrite: bool = False, progress: Progress | bool = False) -> Any:
     """Render a plantation into `folder`, with its true trees, then detect them and draw a preview.
 
     Returns the GeoDataFrame of `detect`, whose summary also has ``planted``, ``raster`` and ``preview``.

@@ -6,6 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from geocount.detection.advice import advise
+from geocount.detection.destination import open_destination
+from geocount.detection.detector import Detector
+from geocount.detection.schedule.search import tiling_for
+from geocount.detection.trees import totals, tree_frame, tree_record
 from geocount.errors import BatchError
 from geocount.model.file import load_model
 from geocount.options import (
@@ -18,13 +23,9 @@ from geocount.options import (
     parse_resolution,
     path_list,
 )
+from geocount.progress import Progress
 from geocount.raster.batch import Batch
-from geocount.runtime.advice import advise
-from geocount.runtime.destination import open_destination
-from geocount.runtime.detector import Detector
-from geocount.runtime.search import tiling_for
 from geocount.vector.areas import read_area
-from geocount.vector.trees import totals, tree_frame, tree_record
 
 
 def detect(
@@ -44,7 +45,7 @@ def detect(
     preview: PathArg | None = None,
     pixel_size: str | float | None = None,
     overwrite: bool = False,
-    progress: bool = False,
+    progress: Progress | bool = False,
 ) -> Any:
     """Find one point per tree. The options are those of ``geocount detect``.
 
@@ -74,6 +75,7 @@ def detect(
         After the other rasters are done, if some could not be read.
     """
     started = time.monotonic()
+    progress = Progress.of(progress)
     loaded = load_model(model)
     detector = Detector(
         loaded,

@@ -8,14 +8,14 @@ import numpy as np
 
 from geocount.errors import InputError
 from geocount.evaluation.layers import Aligned, align
-from geocount.evaluation.metrics import Verdict, measure
+from geocount.evaluation.metrics import Matching, measure
 from geocount.evaluation.published import check_metrics, published_scores
 from geocount.evaluation.review import review_rows
-from geocount.evaluation.spacing import default_within, tree_spacing
+from geocount.labels.files import LabelFinder, label_files, labels_for, read_labels
+from geocount.labels.labels import Labels
 from geocount.options import Length, PathArg, named_files, named_folder, parse_length, parse_metres
+from geocount.points.neighbours import default_within, tree_spacing
 from geocount.vector.areas import read_area
-from geocount.vector.label_files import LabelFinder, label_files, labels_for, read_labels
-from geocount.vector.labels import Labels
 from geocount.vector.writing import check_crs, check_output, point_frame, write_layer
 
 logger = logging.getLogger(__name__)
@@ -66,7 +66,7 @@ def evaluate(
     if len({image.grid.pixel_m is None for image in images}) > 1:
         raise InputError(f"Only some layers in {points} have a scale; pass --pixel-size, or score them apart.")
     unit = "m" if images[0].grid.pixel_m else "px"
-    scores, verdicts = measure(comparisons, _match_distance(length, images, unit), unit)
+    scores, matchings = measure(comparisons, _match_distance(length, images, unit), unit)
     if metrics != "standard":
         scores[metrics] = published_scores(metrics, comparisons, scores["within"], [image.diagonal for image in images])
     if ground is None and len(images) == 1 and images[0].partly_labelled:
@@ -74,7 +74,7 @@ def evaluate(
             "The labels cover only part of the points' ground, so the rest count as false alarms; pass --area."
         )
     if target is not None:
-        _write_review(images, verdicts, target)
+        _write_review(images, matchings, target)
     return {**scores, "output": target and str(target)}
 
 
@@ -117,10 +117,10 @@ def _match_distance(length: Length | None, images: list[Aligned], unit: str) -> 
     return default_within(spacing)
 
 
-def _write_review(images: list[Aligned], verdicts: list[Verdict], path: Path) -> None:
+def _write_review(images: list[Aligned], matchings: list[Matching], path: Path) -> None:
     crs = images[0].grid.crs
     check_crs(path, crs)
-    rows = [review_rows(image.comparison, verdict) for image, verdict in zip(images, verdicts, strict=True)]
+    rows = [review_rows(image.comparison, matching) for image, matching in zip(images, matchings, strict=True)]
     columns = {name: np.concatenate([own[name] for _, own in rows]) for name in rows[0][1]}
     if len(images) > 1:
         columns["image"] = np.repeat([image.comparison.name for image in images], [len(own) for own, _ in rows])

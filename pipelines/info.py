@@ -6,6 +6,13 @@ from typing import Any
 from geocount.errors import InputError
 from geocount.model.file import load_model, model_path
 from geocount.options import PathArg, parse_metres, path_list
+lazy from geocount.raster.bands import name_bands
+lazy from geocount.raster.grid import crs_name
+lazy from geocount.raster.header import read_header
+lazy from geocount.raster.radiometry import sample
+lazy from geocount.raster.sources import find_sources
+lazy from geocount.vector.record import read_record
+lazy from geocount.vector.writing import FORMATS
 
 
 def info(path: PathArg = "bundled", *, pixel_size: str | float | None = None) -> dict[str, Any]:
@@ -19,9 +26,6 @@ def info(path: PathArg = "bundled", *, pixel_size: str | float | None = None) ->
         card = {**vars(model.card), "bands": list(model.card.bands), "scenes": list(model.card.scenes)}
         return {"kind": "model", "name": model.name, "sha256": model.sha256, "bytes": len(model.content), **card}
 
-    from geocount.vector.record import read_record
-    from geocount.vector.writing import FORMATS
-
     if Path(location).suffix.lower() in FORMATS and Path(location).exists():
         if record := read_record(location):
             return {"kind": "trees", "name": location, **record}
@@ -33,11 +37,6 @@ def info(path: PathArg = "bundled", *, pixel_size: str | float | None = None) ->
 
 
 def _describe_raster(location: str, pixel_size_m: float | None) -> dict[str, Any]:
-    from geocount.raster.bands import name_bands
-    from geocount.raster.grid import crs_name
-    from geocount.raster.header import read_header
-    from geocount.raster.radiometry import sample
-    from geocount.raster.sources import find_sources
 
     source, *others = find_sources(location)
     if others:

@@ -12,9 +12,13 @@ from geocount.errors import InputError
 from geocount.evaluation.published import published_scores
 from geocount.files import digest, output_folder, write_bytes
 from geocount.options import PathArg
-from geocount.recipes.recipe import Recipe, load_recipe
-from geocount.training.run_folder import COMPARISON_NAME, RunFolder
+from geocount.papers.recipe import Recipe, load_recipe
+from geocount.progress import Progress
+from geocount.training.output.run_folder import COMPARISON_NAME, RunFolder
 from geocount.training.settings import Settings
+lazy from geocount.papers.experiment import data_key, new_card, open_experiment
+lazy from geocount.training.start import choose_start
+lazy from geocount.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +38,7 @@ def reproduce(
     seed: int = 0,
     device: str = "auto",
     overwrite: bool = False,
-    progress: bool = False,
+    progress: Progress | bool = False,
 ) -> dict[str, Any]:
     """Run a recipe on the set in the folder `data`. The options are those of ``geocount reproduce``.
 
@@ -50,15 +54,12 @@ def reproduce(
     dict
         The content of ``comparison.json``: ``ours`` and ``published`` are rows of scores, with rates from 0 to 1.
     """
+    progress = Progress.of(progress)
     plan = load_recipe(recipe, method, set or {})
     distances_px, protocol = plan.distances_px, "published"
     candidates = [Settings(plan.method, None, protocol, None, steps, 1, seed, device, own) for own in plan.candidates]
     if len(plan.settings.get("tile", ())) > 1 or len(plan.settings.get("selection", ())) > 1:
         raise InputError("Validation cannot choose among tiles or among rules of selection; give one value of each.")
-
-    from geocount.recipes.experiment import data_key, new_card, open_experiment
-    from geocount.training.start import choose_start
-    from geocount.training.trainer import Trainer
 
     experiment = open_experiment(plan, Path(data).expanduser(), candidates[0])
     start = choose_start(init, plan.method, encoder, experiment.prints)
@@ -69,7 +70,7 @@ def reproduce(
         with run.working():
             tried = []
             for number, (card, settings) in enumerate(zip(cards, candidates, strict=True), 1):
-                initial = start.initial(card, settings.regime, seed)
+                initial = start.initial(card, settings.hyperparameters, seed)
                 if number == 1:  # only now, when the weights are known to be there
                     experiment.stage_pixels(run.work)
                 logger.info("Training %d of %d: %s.", number, len(cards), _varied(plan, settings) or "the recipe")
@@ -86,7 +87,7 @@ def reproduce(
                 "encoder": start.encoder,
                 "metrics": plan.metrics,
                 "model": str(run.model_path),
-                "settings": asdict(trainer.settings.regime) | trainer.card.options,
+                "settings": asdict(trainer.settings.hyperparameters) | trainer.card.options,
                 "candidates": [
                     {
                         "settings": _varied(plan, own.settings),

@@ -16,11 +16,10 @@ from geocount.files import check_writable, database_sha256, output_folder, set_a
 from geocount.model.file import Model, load_model
 from geocount.options import PathArg
 from geocount.pipelines.survey import survey
+from geocount.progress import Progress
 from geocount.raster.bands import RGB
-from geocount.surveying.blocks import read_blocks
-from geocount.surveying.folder import FILES, LAYERS, REPORT, TABLE
-from geocount.surveying.run_file import DETECT_KEYS, LAYER_KEYS, SURVEY_KEYS, Site, read_run_file
-from geocount.surveying.run_record import (
+from geocount.runs.run_file import DETECT_KEYS, LAYER_KEYS, SURVEY_KEYS, Site, read_run_file
+from geocount.runs.run_record import (
     RECORD,
     describe_layer,
     describe_rasters,
@@ -29,8 +28,11 @@ from geocount.surveying.run_record import (
     versions,
     write_run_record,
 )
+from geocount.surveying.blocks import read_blocks
+from geocount.surveying.output.folder import FILES, LAYERS, REPORT, TABLE
 from geocount.vector.names import readable
 from geocount.vector.writing import check_output, write_table
+lazy from geocount.pipelines.detect import detect
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +42,7 @@ _NOT_INPUTS = ("device", "scheduler", "model")
 _SITE_COLUMNS = ("count", "hectares", "trees_per_hectare", "pattern", "spacing_m", "gaps", "stocking_pct")
 
 
-def run(file: PathArg = "survey.toml", *, overwrite: bool = False, progress: bool = False) -> Any:
+def run(file: PathArg = "survey.toml", *, overwrite: bool = False, progress: Progress | bool = False) -> Any:
     """Detect and survey each site of a run file, skipping what is up to date. `overwrite` does everything again.
 
     Returns
@@ -53,6 +55,7 @@ def run(file: PathArg = "survey.toml", *, overwrite: bool = False, progress: boo
     BatchError
         After the other sites are done, if some failed. Its ``trees`` is the table above.
     """
+    progress = Progress.of(progress)
     plan = read_run_file(Path(file).expanduser())
     models, check_blocks = cache(load_model), cache(read_blocks)
     for site in plan.sites:
@@ -101,7 +104,7 @@ def run(file: PathArg = "survey.toml", *, overwrite: bool = False, progress: boo
     return table
 
 
-def _run_site(site: Site, output: Path, model: Model | None, *, overwrite: bool, progress: bool) -> dict[str, Any]:
+def _run_site(site: Site, output: Path, model: Model | None, *, overwrite: bool, progress: Progress) -> dict[str, Any]:
     folder = output / site.name
     with output_folder(folder):
         steps = {name: step for name, step in (read_run_record(folder) or {}).items() if name in ("detect", "survey")}
@@ -135,8 +138,6 @@ def _run_site(site: Site, output: Path, model: Model | None, *, overwrite: bool,
         if model is None:
             steps.pop("detect", None)
         elif due("detect", options, (_TREES,)):
-            from geocount.pipelines.detect import detect
-
             check_output(trees, overwrite=True)
             if trees.exists() and database_sha256(trees) != steps.get("detect", {}).get("trees_sha256"):
                 logger.warning("%s may have been edited, so it is kept as %s.", trees, set_aside(trees).name)

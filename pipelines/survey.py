@@ -11,19 +11,20 @@ from typing import Any
 from geocount.errors import InputError
 from geocount.files import output_folder
 from geocount.options import PathArg, Paths, named_files, parse_bands, parse_metres
+from geocount.progress import Progress
 from geocount.raster.mosaic import Mosaic
-from geocount.surveying.audit import PLOTS, check_plot_count, draw_plots
+from geocount.surveying.audit.corrections import Audit, correct
+from geocount.surveying.audit.plots import PLOTS, check_plot_count, draw_plots
 from geocount.surveying.blocks import read_blocks
+from geocount.surveying.change.stored import stored_plots, survey_record, with_carried_trees
 from geocount.surveying.cloud import Cloud
-from geocount.surveying.corrections import Audit, correct
 from geocount.surveying.findings import Flight, find, seen_ground
-from geocount.surveying.folder import LAYERS, REPORT, check_folder, check_name, write_survey
-from geocount.surveying.imagery import open_rasters
+from geocount.surveying.imagery.scan import open_rasters
+from geocount.surveying.output.folder import LAYERS, REPORT, check_folder, check_name, write_survey
+from geocount.surveying.output.report import make_report
+from geocount.surveying.output.summary import make_record, summarise
+from geocount.surveying.output.tables import Tables, make_tables
 from geocount.surveying.points import plane_for, read_points, recorded_pixel_size_m
-from geocount.surveying.report import make_report
-from geocount.surveying.stored import stored_plots, survey_record, with_carried_trees
-from geocount.surveying.summary import make_record, summarise
-from geocount.surveying.tables import Tables, make_tables
 
 logger = logging.getLogger(__name__)
 
@@ -54,7 +55,7 @@ def survey(
     pixel_size: str | float | None = None,
     title: str | None = None,
     overwrite: bool = False,
-    progress: bool = False,
+    progress: Progress | bool = False,
 ) -> Survey:
     """Work out blocks, rows, gaps, crowns and change. The options are those of ``geocount survey``.
 
@@ -68,6 +69,7 @@ def survey(
         The imagery of `points` and of `previous`: files, folders, zip archives or URLs.
     """
     started = time.monotonic()
+    progress = Progress.of(progress)
     folder = None if output is None else Path(output).expanduser()
     numbers, pixel_size_m = parse_bands(bands), parse_metres(pixel_size, "--pixel-size")
     check_plot_count(audit_plots, seed)

@@ -19,13 +19,18 @@ from geocount.options import (
     parse_resolution,
     path_list,
 )
-from geocount.training.completeness import check_complete
-from geocount.training.dataset import Dataset, load_dataset, load_validation
+from geocount.progress import Progress
+from geocount.training.data.completeness import check_complete
+from geocount.training.data.dataset import Dataset, load_dataset, load_validation
+from geocount.training.data.prepare import prepare
+from geocount.training.data.splits import Split, hold_out
+from geocount.training.output.run_folder import RunFolder
 from geocount.training.plan import Plan, make_plan
-from geocount.training.prepare import prepare
-from geocount.training.run_folder import RunFolder
 from geocount.training.settings import Settings
-from geocount.training.splits import Split, hold_out
+lazy from geocount.training.cross_validation import cross_validate
+lazy from geocount.training.output.results import write_labelled, write_results
+lazy from geocount.training.start import choose_start
+lazy from geocount.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
 
@@ -53,7 +58,7 @@ def train(
     pixel_size: str | float | None = None,
     device: str = "auto",
     overwrite: bool = False,
-    progress: bool = False,
+    progress: Progress | bool = False,
 ) -> dict[str, Any]:
     """Train a model into the folder `output`. The options are those of ``geocount train``.
 
@@ -74,6 +79,7 @@ def train(
         The content of ``metrics.json``; its ``model`` is the path to give to `detect`.
     """
     started = time.monotonic()
+    progress = Progress.of(progress)
     choice, pixel_size_m = parse_resolution(resolution), parse_metres(pixel_size, "--pixel-size")
     match_length = None if within is None else parse_length(within, "--within", pixels=True)
     if protocol == "published":
@@ -89,14 +95,10 @@ def train(
     plan = make_plan(dataset, held, choice, parse_bands(bands), match_length)
 
     # Only now, when the inputs are known to be sound, is torch worth its seconds.
-    from geocount.training.cross_validation import cross_validate
-    from geocount.training.results import write_labelled, write_results
-    from geocount.training.start import choose_start
-    from geocount.training.trainer import Trainer
 
     start = choose_start(init, method, encoder, plan.fingerprints if folds else [])
     card = plan.card(settings, start.encoder, Path(start.name).name, start.model)
-    initial = start.initial(card, settings.regime, seed)
+    initial = start.initial(card, settings.hyperparameters, seed)
     folder = Path(output).expanduser()
     with output_folder(folder):
         run = RunFolder(folder, plan.key(card, settings), overwrite=overwrite, inputs=named_files(labels, area))

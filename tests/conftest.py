@@ -1,4 +1,6 @@
 import os
+import shutil
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -16,7 +18,7 @@ settings.register_profile(
 settings.load_profile("quick")
 # Nothing here may need the network.
 os.environ["HF_HUB_OFFLINE"] = "1"
-os.environ["GEOCOUNT_CACHE"] = (_cache := tempfile.TemporaryDirectory()).name
+os.environ.setdefault("GEOCOUNT_CACHE", (_cache := tempfile.TemporaryDirectory()).name)
 
 
 @pytest.fixture(scope="session")
@@ -53,3 +55,11 @@ def real_data():
     if "GEOCOUNT_DATA" not in os.environ:
         pytest.skip("GEOCOUNT_DATA does not name the folder of real imagery")
     return Path(os.environ["GEOCOUNT_DATA"])
+
+
+@pytest.fixture(scope="session")
+def qgis_python():
+    for python in filter(None, ("/usr/bin/python3", shutil.which("python3"))):
+        if Path(python).exists() and not subprocess.run([python, "-c", "import qgis"], capture_output=True).returncode:
+            return python
+    pytest.skip("QGIS's Python bindings (Debian: python3-qgis) are not installed")

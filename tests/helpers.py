@@ -9,7 +9,7 @@ from affine import Affine
 from click.testing import CliRunner
 
 from geocount.cli.main import geocount as command
-from geocount.evaluation.matching import match
+from geocount.points.matching import match
 from geocount.synthetic.files import CRS, ORIGIN
 
 PIXEL_M = 0.125

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import cKDTree
 
-from geocount.evaluation.matching import match
+from geocount.points.matching import match
 from geocount.surveying.cloud import to_places, to_xy
 from geocount.synthetic.files import CRS, ORIGIN
 from geocount.vector.writing import point_frame

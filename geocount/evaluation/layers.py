@@ -12,12 +12,12 @@ from affine import Affine
 from geocount.arrays import Array
 from geocount.errors import InputError
 from geocount.evaluation.metrics import Comparison
+from geocount.labels.files import labels_for, read_labels
+from geocount.labels.labels import Frame, Labels, place
 from geocount.raster.grid import LON_LAT, PLAIN, Box, Grid, apply, ground_size_m, horizontal
 from geocount.raster.header import read_header
 from geocount.raster.sources import RASTER_SUFFIXES, Source
 from geocount.vector.areas import area_on
-from geocount.vector.label_files import labels_for, read_labels
-from geocount.vector.labels import Frame, Labels, place
 from geocount.vector.layers import Layer, split_layer_name
 from geocount.vector.record import read_record
 

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from geocount.arrays import Array, Mask
-from geocount.evaluation.matching import Pairs, assign, candidates, index
+from geocount.points.matching import Pairs, assign, candidates, index
 
 
-class Verdict(NamedTuple):
+class Matching(NamedTuple):
     """The hits, and the indices of the missed labels and of the false alarms."""
 
     hits: Pairs
@@ -44,12 +44,12 @@ class Comparison:
     def candidates(self, within: float) -> Pairs:
         return candidates(*self.indices, within)
 
-    def judge(self, possible: Pairs, kept: Mask | bool = True) -> Verdict:
+    def judge(self, possible: Pairs, kept: Mask | bool = True) -> Matching:
         """Match among the `possible` pairs. Found points that are not `kept` are left out."""
         spare_found, spare_labels = self.found_inside & kept, self.labels_inside.copy()
         pairs = assign(possible if kept is True else possible[np.asarray(kept)[possible.found]])
         spare_found[pairs.found] = spare_labels[pairs.label] = False
-        return Verdict(
+        return Matching(
             pairs[self.labels_inside[pairs.label]], np.flatnonzero(spare_labels), np.flatnonzero(spare_found)
         )
 
@@ -97,8 +97,8 @@ def _detection(counts: Array) -> dict[str, Any]:
     return {"hits": hits, "misses": misses, "false_alarms": false_alarms, **_named_rates(rates(counts))}
 
 
-def measure(images: Sequence[Comparison], within: float, unit: str) -> tuple[dict[str, Any], list[Verdict]]:
-    """Every metric, and each image's verdict, at `within`. Detection is also given at other distances."""
+def measure(images: Sequence[Comparison], within: float, unit: str) -> tuple[dict[str, Any], list[Matching]]:
+    """Every metric, and each image's matching, at `within`. Detection is also given at other distances."""
     distances = [share * within for share in (0.25, 0.5, 0.75, 1)]
     possible = [image.candidates(max(distances)) for image in images]
     by_distance = {
@@ -107,17 +107,17 @@ def measure(images: Sequence[Comparison], within: float, unit: str) -> tuple[dic
     }
 
     def detection(distance: float) -> dict[str, Any]:
-        counts = np.array([verdict.counts for verdict in by_distance[distance]])
+        counts = np.array([matching.counts for matching in by_distance[distance]])
         return {
             "within": distance,
             **_detection(counts.sum(axis=0)),
             "image_mean": _named_rates(rates(counts).mean(axis=0)),
         }
 
-    verdicts = by_distance[within]
-    counts = np.array([verdict.counts for verdict in verdicts])
+    matchings = by_distance[within]
+    counts = np.array([matching.counts for matching in matchings])
     labelled, found = counts[:, 0] + counts[:, 1], counts[:, 0] + counts[:, 2]
-    offsets = np.concatenate([verdict.hits.distance for verdict in verdicts])
+    offsets = np.concatenate([matching.hits.distance for matching in matchings])
     hausdorff = [value for image in images if (value := image.hausdorff()) is not None]
     metrics = {
         "unit": unit,
@@ -139,4 +139,4 @@ def measure(images: Sequence[Comparison], within: float, unit: str) -> tuple[dic
         "by_distance": [detection(distance) for distance in distances],
         "images": [{"name": image.name, **_detection(row)} for image, row in zip(images, counts, strict=True)],
     }
-    return metrics, verdicts
+    return metrics, matchings

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from geocount.errors import InputError
-from geocount.evaluation.matching import assign
 from geocount.evaluation.metrics import Comparison, rates
+from geocount.points.matching import assign
 
 METRICS = ("standard", "tabernik", "ribera")
 
@@ -32,14 +32,14 @@ def published_scores(
     else:
         as_program = name == "tabernik"
         possible = (image.candidates(within) for image in images)
-        verdicts = np.array(
+        matchings = np.array(
             [
                 image.judge(assign(pairs, by_closeness=as_program)).counts
                 for image, pairs in zip(images, possible, strict=True)
             ]
         )
         # Their program scores an empty image 0 even if nothing is found in it.
-        values = (rates(verdicts) * (verdicts.any(axis=1, keepdims=True) | (not as_program))).mean(axis=0)
+        values = (rates(matchings) * (matchings.any(axis=1, keepdims=True) | (not as_program))).mean(axis=0)
     return {
         key: float(value) for key, value in (*zip(("precision", "recall", "f1"), values, strict=True), *scores.items())
     }

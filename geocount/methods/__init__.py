@@ -1,19 +1,15 @@
 """Ways to find points in an image, all behind one protocol."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
+from typing import Any, NamedTuple, Protocol, cast
+
+lazy from torch import Tensor, nn
 
 from geocount.errors import InputError
 from geocount.methods.options import CeDiRNetOptions, CenterNetOptions, Options, SwiftOptions, WhdOptions
 from geocount.tunables import check_keys, keys_of, tuned
-
-if TYPE_CHECKING:
-    from torch import Tensor, nn
-
-    from geocount.arrays import Array, Mask
+lazy from geocount.arrays import Array, Mask
 
 METHODS = {"swift": SwiftOptions(), "cedirnet": CeDiRNetOptions(), "centernet": CenterNetOptions(), "whd": WhdOptions()}
 

@@ -5,6 +5,8 @@ import warnings
 import cv2
 import numpy as np
 from scipy.special import betaln, expit, logit, softmax
+lazy from sklearn.exceptions import ConvergenceWarning
+lazy from sklearn.mixture import GaussianMixture
 
 from geocount.arrays import Array, Mask
 
@@ -58,8 +60,6 @@ def cluster_centres(kept: Mask, count: int) -> Array:
     pixels = np.argwhere(kept)[:, ::-1] + 0.5
     if not 0 < count < len(pixels):
         return pixels[:count]
-    from sklearn.exceptions import ConvergenceWarning
-    from sklearn.mixture import GaussianMixture
 
     # A hundred rounds place the means well enough. Not undone, as that is unsafe among the engine's threads.
     warnings.filterwarnings("ignore", category=ConvergenceWarning, module="sklearn.mixture")

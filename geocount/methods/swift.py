@@ -50,7 +50,7 @@ class Swift(nn.Module):
         self.head.bias = nn.Parameter(torch.tensor([0.0, 0.0, -3.0]).repeat_interleave(4))
         self.sizer: nn.Module | None = None
 
-    def measuring_crowns(self) -> "Swift":
+    def measuring_crowns(self) -> Swift:
         self.sizer = nn.Conv2d(_WIDTH, 4, 1)
         return self
 

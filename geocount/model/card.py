@@ -80,5 +80,5 @@ class Card:
         return json.dumps(fields, sort_keys=True)
 
     @classmethod
-    def from_fields(cls, fields: dict[str, Any]) -> "Card":
+    def from_fields(cls, fields: dict[str, Any]) -> Card:
         return cls(**{**fields, "bands": tuple(fields["bands"]), "scenes": tuple(fields["scenes"])})

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from geocount.arrays import Array
-from geocount.training.augment import random_look
+from geocount.training.data.augment import random_look
 
 _GREY_AXIS = np.ones(3) / np.sqrt(3)
 

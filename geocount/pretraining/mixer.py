@@ -10,8 +10,8 @@ from geocount.methods import Truth, swift
 from geocount.pretraining.looks import disguise, with_grain_of
 from geocount.pretraining.sheets import LABELLED, NO_IMAGE, Sheet
 from geocount.synthetic.chance import noise
-from geocount.training.augment import random_edge, random_view
-from geocount.training.passes import Sample
+from geocount.training.data.augment import random_edge, random_view
+from geocount.training.data.passes import Sample
 
 _CROP_PX = 128
 _BATCH = 16

@@ -10,22 +10,22 @@ import torch
 from torch import nn
 
 from geocount import __version__
+from geocount.engines.devices import fast_dtype, find_devices
 from geocount.methods import swift
 from geocount.model.card import Card
 from geocount.model.file import FILE_NAME
 from geocount.model.network import forward, to_model
 from geocount.pretraining.mixer import Mixer
 from geocount.pretraining.sheets import Sheet, real_sheet, rendered_sheet
-from geocount.progress import progress_bar
+from geocount.progress import Progress
 from geocount.raster.bands import RGB
 from geocount.raster.mosaic import open_mosaic
-from geocount.runtime.devices import fast_dtype, find_devices
 from geocount.synthetic.plot import random_plot, random_woodland
-from geocount.training.dataset import Labelled, load_dataset
-from geocount.training.lineage import fingerprint
-from geocount.training.loop import Lesson, Schedule, fit
-from geocount.training.passes import Passes
-from geocount.training.regime import Regime
+from geocount.training.data.dataset import Labelled, load_dataset
+from geocount.training.data.lineage import fingerprint
+from geocount.training.data.passes import Passes
+from geocount.training.hyperparameters import Hyperparameters
+from geocount.training.loop import Objective, Schedule, fit
 
 STEPS = 32_000
 SHARES = {"plantations": 49, "woodland": 9, "urban": 26, "estate": 7, "strip1": 6, "falsecolour": 3}
@@ -90,7 +90,7 @@ def pretrain(data: Path, run: Path, shares: Mapping[str, float], steps: int, dev
     mixer = Mixer([(share, sheets(name)) for name, share in shares.items()], card.spacing_px)
     torch.manual_seed(0)
     network = swift.Swift(card.encoder, len(RGB), pretrained=True).measuring_crowns()
-    lesson = Lesson(
+    objective = Objective(
         mixer.batch,
         Passes(1, 1, hard_share=0, seed=0),
         lambda network, pixels, dtype: forward(network, pixels, card, dtype),
@@ -99,9 +99,9 @@ def pretrain(data: Path, run: Path, shares: Mapping[str, float], steps: int, dev
         lambda: to_model(card, network).content,
     )
     run.mkdir(parents=True, exist_ok=True)
-    schedule, place = Schedule(steps, math.inf, _RATE, Regime()), find_devices(device)[0]
-    with progress_bar("Training", 1, show=True) as bar:
-        list(fit(network, lesson, schedule, place, run / "epochs", lambda done: bar.update(done - bar.n)))
+    schedule, place = Schedule(steps, math.inf, _RATE, Hyperparameters()), find_devices(device)[0]
+    with Progress.of(True).stage("Training") as bar:
+        list(fit(network, objective, schedule, place, run / "epochs", bar.reach))
     _settle_norms(network, mixer, card, place)
     to_model(card, network).save(run / FILE_NAME)
 

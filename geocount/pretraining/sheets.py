@@ -14,7 +14,7 @@ from geocount.raster.reader import Resampled
 from geocount.synthetic.chance import Rng, log_uniform
 from geocount.synthetic.plantation import render
 from geocount.synthetic.plot import Plot
-from geocount.training.dataset import Labelled
+from geocount.training.data.dataset import Labelled
 
 NO_IMAGE, UNLABELLED, LABELLED = range(3)
 _PLOT_PX = 256

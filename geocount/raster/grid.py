@@ -38,17 +38,17 @@ class Box(NamedTuple):
     def empty(self) -> bool:
         return self.width <= 0 or self.height <= 0
 
-    def clip(self, other: "Box") -> "Box":
-        return Box(*map(max, self[:2], other[:2]), *map(min, self[2:], other[2:]))
+    def clip(self, other: Box) -> Box:
+        return Box(*map(max, self[:2], other[:2], strict=False), *map(min, self[2:], other[2:], strict=False))
 
-    def grow(self, margin_px: int) -> "Box":
+    def grow(self, margin_px: int) -> Box:
         return Box(self.left - margin_px, self.top - margin_px, self.right + margin_px, self.bottom + margin_px)
 
-    def snap(self, step_px: int) -> "Box":
+    def snap(self, step_px: int) -> Box:
         """The smallest box around this one whose edges lie on multiples of `step_px`."""
         return Box(*(v // step_px * step_px for v in self[:2]), *(-(-v // step_px) * step_px for v in self[2:]))
 
-    def within(self, outer: "Box") -> tuple[slice, slice]:
+    def within(self, outer: Box) -> tuple[slice, slice]:
         """This box's rows and columns in an array that covers `outer`."""
         return (
             slice(self.top - outer.top, self.bottom - outer.top),
@@ -60,12 +60,12 @@ class Box(NamedTuple):
         return (self.left <= x) & (x < self.right) & (self.top <= y) & (y < self.bottom)
 
     @classmethod
-    def around(cls, points_px: Array) -> "Box":
+    def around(cls, points_px: Array) -> Box:
         low, high = np.floor(points_px.min(axis=0) + 1e-6), np.ceil(points_px.max(axis=0) - 1e-6)
         return cls(*map(int, low), *map(int, high))
 
     @classmethod
-    def union(cls, boxes: "list[Box]") -> "Box":
+    def union(cls, boxes: list[Box]) -> Box:
         return cls.around(np.reshape(boxes, (-1, 2)))
 
 
@@ -109,7 +109,7 @@ class Grid:
     def shape_to_map(self, shape_px: Any, crs: str | None = None) -> Any:
         return shapely.transform(shape_px, lambda points: self.to_map(points, crs))
 
-    def reduced(self, across: Fraction, down: Fraction) -> "Grid":
+    def reduced(self, across: Fraction, down: Fraction) -> Grid:
         """The same ground, in pixels that many times as wide and as high."""
         return Grid(
             math.ceil(self.width / across),
@@ -123,7 +123,7 @@ class Grid:
         return {**vars(self), "transform": list(self.transform)[:6]}
 
     @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> "Grid":
+    def from_json(cls, fields: dict[str, Any]) -> Grid:
         pixel_m = fields["pixel_m"] and tuple(fields["pixel_m"])
         return cls(fields["width"], fields["height"], Affine(*fields["transform"]), fields["crs"], pixel_m)
 

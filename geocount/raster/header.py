@@ -50,7 +50,7 @@ class Header:
         size = {"width": self.grid.width, "height": self.grid.height}
         return stack.enter_context(WarpedVRT(dataset, resampling=Resampling.bilinear, **place, **size))
 
-    def warped_to(self, grid: Grid) -> "Header":
+    def warped_to(self, grid: Grid) -> Header:
         # The warp leaves masked ground black, which the reader takes for a collar.
         return replace(self, grid=grid, warped=True, has_mask=False)
 

@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import shapely
 from affine import Affine
+lazy from scipy.sparse import coo_array
+lazy from scipy.sparse.csgraph import connected_components
 
 from geocount.arrays import Array
 from geocount.files import digest
@@ -116,8 +118,6 @@ def touching_groups(grids: Sequence[Grid], margin_px: float) -> list[list[int]]:
     """Indices of the grids, grouped where they lie within `margin_px`. A negative margin demands overlap."""
     if len(grids) == 1:  # which spares a single raster the import of scipy
         return [[0]]
-    from scipy.sparse import coo_matrix
-    from scipy.sparse.csgraph import connected_components
 
     footprints = np.full(len(grids), None)
     groups = []
@@ -130,7 +130,7 @@ def touching_groups(grids: Sequence[Grid], margin_px: float) -> list[list[int]]:
             if np.isfinite(corners_px).all():
                 footprints[index] = shapely.Polygon(corners_px).buffer(margin_px / 2, join_style="mitre")
         pairs = shapely.STRtree(footprints[members]).query(footprints[members], "intersects")
-        graph = coo_matrix((np.ones(pairs.shape[1]), tuple(pairs)), shape=(len(members),) * 2)
+        graph = coo_array((np.ones(pairs.shape[1]), tuple(pairs)), shape=(len(members),) * 2)
         count, group_of = connected_components(graph, directed=False)
         groups += [[members[i] for i in np.flatnonzero(group_of == group)] for group in range(count)]
     return sorted(groups + [[index] for index, grid in enumerate(grids) if grid.plain])

@@ -42,11 +42,11 @@ class Patch(NamedTuple):
     valid: Mask
 
     @classmethod
-    def blank(cls, box: Box, band_count: int) -> "Patch":
+    def blank(cls, box: Box, band_count: int) -> Patch:
         shape = (box.height, box.width)
         return cls(np.full((*shape, band_count), FILL, np.uint8), np.zeros(shape, bool))
 
-    def crop(self, box: Box, covered: Box) -> "Patch":
+    def crop(self, box: Box, covered: Box) -> Patch:
         """A view of `box` in this patch, which covers `covered`."""
         return Patch(self.pixels[box.within(covered)], self.valid[box.within(covered)])
 
@@ -85,7 +85,7 @@ class Resampled:
     overview: Overview | None = None
 
     @classmethod
-    def at(cls, mosaic: Mosaic, resolution: Length) -> "Resampled":
+    def at(cls, mosaic: Mosaic, resolution: Length) -> Resampled:
         """`resolution` is the size of a working pixel. Pixels that are not square become so."""
         sizes = mosaic.grid.pixel_m or (1.0, 1.0)
         if resolution.unit == "m" and mosaic.grid.pixel_m is None:
@@ -106,7 +106,7 @@ class Resampled:
             )
         return image
 
-    def through_overview(self) -> "Resampled":
+    def through_overview(self) -> Resampled:
         """The same image, read from a reduced version of its file if there is a sound one."""
         if len(self.mosaic.blocks) > 1:
             return self
@@ -122,7 +122,7 @@ class Resampled:
             return reader.read(box)
 
     @contextmanager
-    def open(self, stop: threading.Event | None = None) -> Iterator["Reader"]:
+    def open(self, stop: threading.Event | None = None) -> Iterator[Reader]:
         """A reader for one thread, which keeps the files open between reads."""
         # An overview's blocks are small, but a mask is read at full size.
         small = self.overview is not None and not self.mosaic.header.has_mask

@@ -107,7 +107,7 @@ def _members(location: str) -> list[Source]:
     try:
         with zipfile.ZipFile(location) as archive:
             members = [Source(location, name) for name in sorted(archive.namelist()) if is_raster_name(name)]
-    except (OSError, zipfile.BadZipFile):
+    except OSError, zipfile.BadZipFile:
         return [Source(location)]  # opening it reports the damage, without stopping a batch
     # An export often packs the elevation model beside the orthomosaic.
     return [member for member in members if not _single_band(member)] or members

@@ -1,1 +1,1 @@
-"""The published experiments, as recipes."""
+"""The recipes of the published experiments, as TOML files."""

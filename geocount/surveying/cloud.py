@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
-from scipy.sparse import coo_matrix
+from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from geocount.arrays import Array
-from geocount.evaluation.matching import index
+from geocount.points.matching import index
 
 NEIGHBOURS = 12
 # Stands in for the spacing where there are too few trees to have one.
@@ -34,7 +34,7 @@ def batches(count: int, size: int) -> Iterator[slice]:
 
 def groups(count: int, first: Array, second: Array) -> Array:
     """A label for each of `count` items, shared by those that the pairs join."""
-    graph = coo_matrix((np.ones(len(first), bool), (first, second)), shape=(count, count))
+    graph = coo_array((np.ones(len(first), bool), (first, second)), shape=(count, count))
     labels: Array = connected_components(graph, directed=False)[1]
     return labels
 

@@ -9,19 +9,20 @@ import pandas
 
 from geocount.arrays import Array
 from geocount.errors import InputError
+from geocount.progress import Progress
 from geocount.raster.mosaic import Mosaic
 from geocount.surveying.blocks import Blocks, hectare_grid, user_blocks
-from geocount.surveying.change import TREE, Evidence, Pairing, check_shared, judge, pair_up
+from geocount.surveying.change.ids import completed, last_id, own_ids
+from geocount.surveying.change.pairing import TREE, Evidence, Pairing, check_shared, judge, pair_up
 from geocount.surveying.cloud import Cloud
-from geocount.surveying.gaps import Sites, are_gaps, vacant_sites
 from geocount.surveying.ground import Ground, ground_around, recorded_ground
-from geocount.surveying.ids import completed, last_id, own_ids
-from geocount.surveying.imagery import Scan, check_shows, scan
-from geocount.surveying.likeness import choose_examples, tree_likeness
-from geocount.surveying.pattern import Pattern, find_pattern
+from geocount.surveying.imagery.likeness import choose_examples, tree_likeness
+from geocount.surveying.imagery.scan import Scan, check_shows, scan
 from geocount.surveying.plane import Plane
+from geocount.surveying.planting.gaps import Sites, are_gaps, vacant_sites
+from geocount.surveying.planting.pattern import Pattern, find_pattern
+from geocount.surveying.planting.rows import Rows, end_at_roads, number_rows
 from geocount.surveying.points import Points
-from geocount.surveying.rows import Rows, end_at_roads, number_rows
 from geocount.vector.layers import Layer
 
 logger = logging.getLogger(__name__)
@@ -69,7 +70,7 @@ class Findings:
     changes: Changes | None
 
 
-def find(plane: Plane, now: Flight, then: Flight | None, block_layer: Layer | None, *, progress: bool) -> Findings:
+def find(plane: Plane, now: Flight, then: Flight | None, block_layer: Layer | None, *, progress: Progress) -> Findings:
     trees = Cloud(now.points.on(plane))
     _check_together(trees, now.points)
     pattern = find_pattern(trees)
@@ -144,7 +145,7 @@ def _check_together(trees: Cloud, points: Points) -> None:
         )
 
 
-def seen_ground(plane: Plane, flight: Flight, trees: Cloud, *, progress: bool) -> Ground:
+def seen_ground(plane: Plane, flight: Flight, trees: Cloud, *, progress: Progress) -> Ground:
     known = recorded_ground(flight.points, plane)
     return known or _look(plane, flight, trees, _NOWHERE, (), crowns=False, progress=progress)[0]
 
@@ -157,7 +158,7 @@ def _look(
     probes: tuple[Array, ...],
     *,
     crowns: bool,
-    progress: bool,
+    progress: Progress,
 ) -> tuple[Ground, Scan | None, list[Array]]:
     """The ground that a flight saw, what its imagery gave, and how like a tree each set of probes looks."""
     ground = recorded_ground(flight.points, plane)

@@ -41,10 +41,10 @@ class Ground:
         shapely.prepare(edge)
         return edge
 
-    def joined(self, other: "Ground") -> "Ground":
+    def joined(self, other: Ground) -> Ground:
         return Ground(polygons(self.shape.union(other.shape)), self.imaged)
 
-    def without_holes(self) -> "Ground":
+    def without_holes(self) -> Ground:
         """A hole among bare points was more likely felled than left out of the flight."""
         if self.imaged:
             return self

@@ -22,7 +22,7 @@ class Plane:
     unit_m: float = 1.0
 
     @classmethod
-    def around(cls, points: Array, crs: str) -> "Plane":
+    def around(cls, points: Array, crs: str) -> Plane:
         lon, lat = reproject(points[:: 1 + len(points) // 1000], crs, LON_LAT).T
         # The mean of directions holds at the antimeridian too. Rounding keeps a site's grid from year to year.
         middle = np.degrees(np.angle(np.exp(1j * np.radians(lon)).mean()))

@@ -11,12 +11,12 @@ import shapely
 
 from geocount.arrays import Array
 from geocount.errors import InputError
+from geocount.labels.files import labels_for, read_labels
+from geocount.labels.labels import Frame, place, tree_centres
 from geocount.options import named_files
 from geocount.raster.grid import LON_LAT, Grid, crs_name, horizontal, on_earth, reproject
 from geocount.surveying.cloud import Cloud, to_places
 from geocount.surveying.plane import Plane
-from geocount.vector.label_files import labels_for, read_labels
-from geocount.vector.labels import Frame, place, tree_centres
 from geocount.vector.layers import read_layer
 from geocount.vector.record import read_record
 from geocount.vector.tables import _find_layout, table_rows
@@ -42,7 +42,7 @@ class Points:
     def __len__(self) -> int:
         return len(self.points)
 
-    def __getitem__(self, which: Array) -> "Points":
+    def __getitem__(self, which: Array) -> Points:
         return replace(self, points=self.points[which], attributes=self.attributes[which].reset_index(drop=True))
 
     def on(self, plane: Plane) -> Array:
@@ -52,7 +52,7 @@ class Points:
             raise InputError(f"{self.name} has points that lie outside its CRS; assign the CRS that it was made in.")
         return places
 
-    def joined(self, other: "Points") -> "Points":
+    def joined(self, other: Points) -> Points:
         points = np.concatenate([self.points, reproject(other.points, other.crs, self.crs)])
         return replace(
             self, points=points, attributes=pandas.concat([self.attributes, other.attributes], ignore_index=True)

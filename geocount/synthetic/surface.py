@@ -20,7 +20,7 @@ class Surface:
     owner: Array
 
     @classmethod
-    def flat(cls, colour: Array) -> "Surface":
+    def flat(cls, colour: Array) -> Surface:
         shape = colour.shape[:2]
         return cls(colour, np.zeros(shape, np.float32), np.zeros(shape, np.float32), np.full(shape, -1, np.int32))
 

@@ -6,28 +6,28 @@ import numpy as np
 import shapely
 
 from geocount.arrays import Array
+from geocount.detection.seams import SEAM_SHARE
 from geocount.evaluation.metrics import count_bias, rates
-from geocount.evaluation.spacing import unrivalled
 from geocount.model.network import load_network
-from geocount.runtime.seams import SEAM_SHARE
-from geocount.training import published
-from geocount.training.scene import Scene
+from geocount.points.neighbours import unrivalled
+from geocount.training.data import published
+from geocount.training.data.scene import Scene
+from geocount.training.data.splits import Split, spatial_folds
 from geocount.training.selection import published_grid, sweep
-from geocount.training.splits import Split, spatial_folds
 from geocount.training.start import TUNING_RATE, Initial
-from geocount.training.trainer import Outcome, Stage, Trainer, check_split
+from geocount.training.trainer import Stage, Trainer, TrainingResult, check_split
 
 # The last model carries on from a fold's, so it needs less than a fold does.
 _FINAL_SHARE = 0.5
 
 
-def cross_validate(trainer: Trainer, scenes: list[Scene], count: int, initial: Initial) -> Outcome:
+def cross_validate(trainer: Trainer, scenes: list[Scene], count: int, initial: Initial) -> TrainingResult:
     folds = (published.published_folds if trainer.settings.as_published else spatial_folds)(scenes, count)
     outcome = score_folds(trainer, scenes, train_folds(trainer, scenes, folds, initial, _FINAL_SHARE))
     # Nothing is left to validate the last model on, so it takes the folds' threshold.
     threshold = float(np.median([stage.threshold for stage in outcome.stages]))
     last = replace(trainer, card=replace(trainer.card, threshold=threshold))
-    carried = Initial(load_network(outcome.model), trainer.settings.regime.rate or TUNING_RATE)
+    carried = Initial(load_network(outcome.model), trainer.settings.hyperparameters.rate or TUNING_RATE)
     final = last.stage("all labels", Split(scenes, [], []), carried, 1, _FINAL_SHARE)
     trainer.run.keep(model := trainer.model(final))
     return replace(outcome, model=model, stages=[*outcome.stages, final])
@@ -54,7 +54,7 @@ def _test(trainer: Trainer, stage: Stage) -> list[Array]:
     return stage.tested
 
 
-def score_folds(trainer: Trainer, scenes: list[Scene], stages: list[Stage]) -> Outcome:
+def score_folds(trainer: Trainer, scenes: list[Scene], stages: list[Stage]) -> TrainingResult:
     """The folds' points on their test ground, merged. The outcome's model is the last fold's."""
     tested = [_test(trainer, stage) for stage in stages]
 
@@ -67,7 +67,7 @@ def score_folds(trainer: Trainer, scenes: list[Scene], stages: list[Stage]) -> O
 
     thresholds = [stage.threshold for stage in stages]
     found, curve = merged(thresholds), sweep(scenes, merged([0] * len(stages)), trainer.within)
-    return Outcome.on_ground(trainer.model(stages[-1]), stages, scenes, found, curve)
+    return TrainingResult.on_ground(trainer.model(stages[-1]), stages, scenes, found, curve)
 
 
 def _merge(trainer: Trainer, scene: Scene, regions: list[Scene], found: list[Array]) -> Array:

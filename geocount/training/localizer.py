@@ -9,28 +9,28 @@ import torch
 from torch import Tensor, nn
 
 from geocount.arrays import Array
-from geocount.evaluation.matching import match
 from geocount.evaluation.metrics import rates
 from geocount.methods.localizer import FAINTEST_PEAK, FOCAL_BALANCE, Hourglass, centres_of, focal_errors, l1_errors
 from geocount.model.network import compute
+from geocount.points.matching import match
 from geocount.synthetic.fields import Field
-from geocount.training.loop import Epoch, Lesson, Schedule, fit
-from geocount.training.passes import Passes, Sample
-from geocount.training.regime import Regime
+from geocount.training.data.passes import Passes, Sample
+from geocount.training.hyperparameters import Hyperparameters
+from geocount.training.loop import Epoch, Objective, Schedule, fit
 
 
 def train_localizer(
     network: Hourglass,
     make_field: Callable[[np.random.Generator], Field],
     fields_per_epoch: int,
-    regime: Regime,
+    hyperparameters: Hyperparameters,
     focal: tuple[int, float] | None,
     device: torch.device,
     folder: Path,
 ) -> Iterator[Epoch]:
     """`focal` is the focal loss's power and gain, or None for the weighted L1 loss."""
-    assert regime.batch and regime.epochs and regime.rate
-    passes = Passes(fields_per_epoch, regime.batch, regime.hard_share, seed=0, least_share=0)
+    assert hyperparameters.batch and hyperparameters.epochs and hyperparameters.rate
+    passes = Passes(fields_per_epoch, hyperparameters.batch, hyperparameters.hard_share, seed=0, least_share=0)
 
     def samples(step: int) -> list[Sample]:
         fields = (make_field(rng) for _, rng in passes.draws(step))
@@ -45,9 +45,9 @@ def train_localizer(
     def points(maps: Tensor) -> Tensor:
         return centres_of(maps, "focal" if focal else "l1", FAINTEST_PEAK)
 
-    lesson = Lesson(samples, passes, compute, loss, points, network.to_bytes)
-    schedule = Schedule(regime.epochs * passes.steps, math.inf, regime.rate, regime)
-    return fit(network, lesson, schedule, device, folder, lambda _: None)
+    objective = Objective(samples, passes, compute, loss, points, network.to_bytes)
+    schedule = Schedule(hyperparameters.epochs * passes.steps, math.inf, hyperparameters.rate, hyperparameters)
+    return fit(network, objective, schedule, device, folder, lambda _: None)
 
 
 def localizer_f1(

@@ -15,15 +15,15 @@ from safetensors import safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
 
+from geocount.engines.devices import fast_dtype
 from geocount.errors import GeocountError
 from geocount.files import write_bytes
-from geocount.runtime.devices import fast_dtype
-from geocount.training.passes import Passes, Sample
-from geocount.training.regime import Regime
+from geocount.training.data.passes import Passes, Sample
+from geocount.training.hyperparameters import Hyperparameters
 
 
 @dataclass(frozen=True)
-class Lesson:
+class Objective:
     """What a network is to learn. `points` is asked for faint ones too, and only to find the hard samples."""
 
     samples: Callable[[int], list[Sample]]
@@ -41,7 +41,7 @@ class Schedule:
     steps: int
     deadline: float
     learning_rate: float
-    regime: Regime
+    hyperparameters: Hyperparameters
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Epoch:
 
 def fit(
     network: nn.Module,
-    lesson: Lesson,
+    objective: Objective,
     schedule: Schedule,
     device: torch.device,
     folder: Path,
@@ -64,27 +64,27 @@ def fit(
 ) -> Iterator[Epoch]:
     """Train `network`, yielding after each epoch. Epochs that `folder` already holds are yielded, not redone."""
     folder.mkdir(exist_ok=True)
-    regime = schedule.regime
+    hyperparameters = schedule.hyperparameters
     network.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
-    optimizer = _optimizer(network, regime, device)
+    optimizer = _optimizer(network, hyperparameters, device)
     scaler = torch.amp.GradScaler(device.type, enabled=fast_dtype(device) == torch.float16)
     checkpoint = folder / "checkpoint.safetensors"
-    epochs = _restore(checkpoint, network, optimizer, lesson.passes) if checkpoint.exists() else []
+    epochs = _restore(checkpoint, network, optimizer, objective.passes) if checkpoint.exists() else []
     yield from epochs
 
     step, done = (epochs[-1].step, epochs[-1].done) if epochs else (0, 0.0)
-    pause_s, batches = 0.0, _batches(lesson, step)
+    pause_s, batches = 0.0, _batches(objective, step)
     while done < 1:
         # Time is shared out afresh for each epoch, less what validating the ones to come will take.
         started, done_before, losses = time.monotonic(), done, []
-        epochs_left = math.ceil((1 - done) * regime.checks - 1e-9)
+        epochs_left = math.ceil((1 - done) * hyperparameters.checks - 1e-9)
         budget_s = max(schedule.deadline - started - pause_s * epochs_left, 1e-3)
-        while done < 1 - (epochs_left - 1) / regime.checks:
-            optimizer.param_groups[0]["lr"] = schedule.learning_rate * regime.rate_share(done)
+        while done < 1 - (epochs_left - 1) / hyperparameters.checks:
+            optimizer.param_groups[0]["lr"] = schedule.learning_rate * hyperparameters.rate_share(done)
             optimizer.zero_grad()
             with torch.random.fork_rng([device] * (device.type == "cuda")):
                 torch.manual_seed(step)  # dropout, too, is the same in a resumed run
-                losses.append(_learn(network, lesson, step, next(batches), regime.piece, device, scaler))
+                losses.append(_learn(network, objective, step, next(batches), hyperparameters.piece, device, scaler))
             scaler.step(optimizer)
             scaler.update()
             step += 1
@@ -96,34 +96,36 @@ def fit(
         epoch = Epoch(step, done, float(torch.stack(losses).mean()), f"step-{step}.safetensors")
         if not math.isfinite(epoch.loss):
             raise GeocountError("Training diverged; run it again with another --seed or --encoder, or a lower rate.")
-        write_bytes(folder / epoch.model_file, lesson.to_bytes())
+        write_bytes(folder / epoch.model_file, objective.to_bytes())
         epochs.append(epoch)
-        _save(checkpoint, network, optimizer, lesson.passes, epochs)
+        _save(checkpoint, network, optimizer, objective.passes, epochs)
         yield epoch
         pause_s = time.monotonic() - paused
 
 
-def _batches(lesson: Lesson, first: int) -> Iterator[list[Sample]]:
+def _batches(objective: Objective, first: int) -> Iterator[list[Sample]]:
     """Each step's samples, made on another thread while the step before is learnt."""
     coming: Future[list[Sample]] | None = None
     with ThreadPoolExecutor(1, "geocount-sampler") as pool:
         for step in itertools.count(first):
-            samples = coming.result() if coming else lesson.samples(step)
-            coming = pool.submit(lesson.samples, step + 1) if lesson.passes.known_ahead(step + 1) else None
+            samples = coming.result() if coming else objective.samples(step)
+            coming = pool.submit(objective.samples, step + 1) if objective.passes.known_ahead(step + 1) else None
             yield samples
 
 
-def _optimizer(network: nn.Module, regime: Regime, device: torch.device) -> torch.optim.Optimizer:
+def _optimizer(network: nn.Module, hyperparameters: Hyperparameters, device: torch.device) -> torch.optim.Optimizer:
     weights, fused = network.parameters(), device.type != "mps"
-    if regime.optimizer == "sgd":
-        return torch.optim.SGD(weights, momentum=0.9, weight_decay=regime.weight_decay)
-    kind = torch.optim.AdamW if regime.optimizer == "adamw" else torch.optim.Adam
-    return kind(weights, weight_decay=regime.weight_decay, amsgrad=regime.optimizer == "amsgrad", fused=fused)
+    if hyperparameters.optimizer == "sgd":
+        return torch.optim.SGD(weights, momentum=0.9, weight_decay=hyperparameters.weight_decay)
+    kind = torch.optim.AdamW if hyperparameters.optimizer == "adamw" else torch.optim.Adam
+    return kind(
+        weights, weight_decay=hyperparameters.weight_decay, amsgrad=hyperparameters.optimizer == "amsgrad", fused=fused
+    )
 
 
 def _learn(
     network: nn.Module,
-    lesson: Lesson,
+    objective: Objective,
     step: int,
     samples: list[Sample],
     piece: int | None,
@@ -136,18 +138,18 @@ def _learn(
         part = [samples[index] for index in indices]
         inputs = torch.from_numpy(np.stack([sample.inputs for sample in part])).to(device)
         targets = torch.from_numpy(np.stack([sample.targets for sample in part])).to(device)
-        outputs = lesson.forward(network, inputs, fast_dtype(device))
-        loss = lesson.loss(outputs, targets) * (len(part) / len(samples))
+        outputs = objective.forward(network, inputs, fast_dtype(device))
+        loss = objective.loss(outputs, targets) * (len(part) / len(samples))
         scaler.scale(loss).backward()
         losses.append(loss.detach())
-        if lesson.passes.mines:
+        if objective.passes.mines:
             with torch.no_grad():
-                rows = lesson.points(outputs).cpu().numpy()
+                rows = objective.points(outputs).cpu().numpy()
                 for at, sample in enumerate(part):
-                    own = float(lesson.loss(outputs[at : at + 1], targets[at : at + 1]))
+                    own = float(objective.loss(outputs[at : at + 1], targets[at : at + 1]))
                     difficulties.append(sample.difficulty(own, rows[rows[:, 0] == at, 1:3]))
-    if lesson.passes.mines:
-        lesson.passes.record(step, difficulties)
+    if objective.passes.mines:
+        objective.passes.record(step, difficulties)
     return torch.stack(losses).sum()
 
 

@@ -9,17 +9,17 @@ import numpy as np
 
 from geocount import __version__
 from geocount.errors import InputError
-from geocount.evaluation.spacing import default_within
 from geocount.files import digest
 from geocount.methods import METHODS
 from geocount.model.card import Card
 from geocount.model.file import Model
 from geocount.options import Length
+from geocount.points.neighbours import default_within
 from geocount.raster.mosaic import open_mosaic
 from geocount.raster.reader import Resampled
 from geocount.raster.sources import source_stamp
-from geocount.training.dataset import Dataset, Labelled
-from geocount.training.lineage import fingerprint
+from geocount.training.data.dataset import Dataset, Labelled
+from geocount.training.data.lineage import fingerprint
 from geocount.training.selection import USUAL_THRESHOLD
 from geocount.training.settings import Settings
 

@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from geocount.arrays import Array
+from geocount.detection.schedule.local import LocalRunner, open_engine
+from geocount.detection.schedule.search import Found, merge, plan, seams_for, tiling_for
+from geocount.detection.seams import Seams
 from geocount.evaluation.metrics import count_bias, rates
 from geocount.model.card import Card
 from geocount.model.file import Model
 from geocount.raster.tiling import Tiling
-from geocount.runtime.local import LocalRunner, open_engine
-from geocount.runtime.seams import Seams
-from geocount.runtime.search import Found, merge, plan, seams_for, tiling_for
-from geocount.training.scene import Scene
+from geocount.training.data.scene import Scene
 
 THRESHOLDS = np.arange(8, 97, 2) / 100
 _PUBLISHED_THRESHOLDS = np.array([0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.94, 0.99])

@@ -4,10 +4,10 @@ import math
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from geocount.engines.devices import check_device
 from geocount.errors import InputError
 from geocount.methods import METHODS, check_method
-from geocount.runtime.devices import check_device
-from geocount.training.regime import REGIMES, Regime
+from geocount.training.hyperparameters import DEFAULT_HYPERPARAMETERS, Hyperparameters
 from geocount.tunables import check_keys, keys_of, tuned
 
 MAX_FOLDS = 20
@@ -23,7 +23,7 @@ class Settings:
     augment: float
     seed: int
     device: str
-    # To the method's options and to its regime.
+    # To the method's options and to its hyperparameters.
     changes: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -40,14 +40,14 @@ class Settings:
         for name, holds, allowed in rules:
             if not holds:
                 raise InputError(f"--{name} cannot be {getattr(self, name)}; use {allowed}.")
-        check_keys(self.changes, keys_of(METHODS[self.method]) + keys_of(Regime), f"The method {self.method}")
+        check_keys(self.changes, keys_of(METHODS[self.method]) + keys_of(Hyperparameters), f"The method {self.method}")
         self.options({})
-        if self.regime.hard_share and self.method == "whd":
+        if self.hyperparameters.hard_share and self.method == "whd":
             raise InputError("The method whd has no scores to tell hard samples by; leave out hard_share.")
 
     @property
-    def regime(self) -> Regime:
-        return tuned(REGIMES[self.method], self.changes)
+    def hyperparameters(self) -> Hyperparameters:
+        return tuned(DEFAULT_HYPERPARAMETERS[self.method], self.changes)
 
     def options(self, inherited: dict[str, Any]) -> dict[str, Any]:
         """All the method's options, as a card keeps them."""

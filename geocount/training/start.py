@@ -16,8 +16,8 @@ from geocount.model.file import Model, load_model
 from geocount.model.network import load_network, with_bands
 from geocount.options import PathArg
 from geocount.raster.bands import RGB
-from geocount.training.lineage import has_seen
-from geocount.training.regime import Regime
+from geocount.training.data.lineage import has_seen
+from geocount.training.hyperparameters import Hyperparameters
 
 logger = logging.getLogger(__name__)
 
@@ -31,27 +31,27 @@ class Initial(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Start:
+class StartingWeights:
     """`name` is "imagenet" or "scratch" where there is no `model`."""
 
     name: str
     encoder: str
     model: Model | None = None
 
-    def initial(self, card: Card, regime: Regime, seed: int) -> Initial:
+    def initial(self, card: Card, hyperparameters: Hyperparameters, seed: int) -> Initial:
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed)
             network = self._tuned(self.model, card) if self.model else self._fresh(card)
         localizers = [module for module in network.modules() if isinstance(module, Hourglass)]
-        if regime.localizer_file and not localizers:
+        if hyperparameters.localizer_file and not localizers:
             raise InputError("The setting localizer_file needs cedirnet with a learned localizer; leave it out.")
         kind = card.options.get("localizer", "")
         for localizer in localizers:
-            if regime.localizer_file:
-                localizer.read(Path(regime.localizer_file).expanduser())
+            if hyperparameters.localizer_file:
+                localizer.read(Path(hyperparameters.localizer_file).expanduser())
             elif not self.model or self.model.card.options["localizer"] != kind:
                 localizer.read(bundled_weights(kind))
-        return Initial(network, regime.rate or (TUNING_RATE if self.model else _FRESH_RATE))
+        return Initial(network, hyperparameters.rate or (TUNING_RATE if self.model else _FRESH_RATE))
 
     def _fresh(self, card: Card) -> nn.Module:
         method = get_method(card.method, card.options)
@@ -66,12 +66,14 @@ class Start:
             ) from error
 
 
-def choose_start(init: PathArg | None, method: str, encoder: str | None, test_prints: list[dict[str, Any]]) -> Start:
+def choose_start(
+    init: PathArg | None, method: str, encoder: str | None, test_prints: list[dict[str, Any]]
+) -> StartingWeights:
     """`test_prints` are the fingerprints of scenes to be tested on, which the start must not have seen."""
     usual = METHODS[method]
     init = usual.init if init is None else init
     if init in ("imagenet", "scratch"):
-        return Start(str(init), encoder or usual.encoder)
+        return StartingWeights(str(init), encoder or usual.encoder)
     model = load_model(init)
     if has_seen(model.card, test_prints):
         fresh = "scratch" if usual.init == "scratch" else "imagenet"
@@ -80,10 +82,10 @@ def choose_start(init: PathArg | None, method: str, encoder: str | None, test_pr
             model.name,
             "ImageNet weights" if fresh == "imagenet" else fresh,
         )
-        return Start(fresh, encoder or usual.encoder)
+        return StartingWeights(fresh, encoder or usual.encoder)
     if (method, encoder or model.card.encoder) != (model.card.method, model.card.encoder):
         raise InputError(
             f"The model '{model.name}' is {model.card.method} on {model.card.encoder}; "
             f"pass --init {'scratch' if usual.init == 'scratch' else 'imagenet'} to train another method or encoder."
         )
-    return Start(model.name, model.card.encoder, model)
+    return StartingWeights(model.name, model.card.encoder, model)

@@ -11,20 +11,21 @@ from typing import Any, Self
 import numpy as np
 
 from geocount.arrays import Array
+from geocount.detection.seams import Seams
+from geocount.engines.devices import find_devices
 from geocount.errors import InputError
 from geocount.methods import get_method
 from geocount.methods.localizer import FAINTEST_PEAK
 from geocount.model.card import Card
 from geocount.model.file import Model, load_model, pack_model
 from geocount.model.network import forward, to_model
-from geocount.progress import progress_bar
+from geocount.progress import Progress
 from geocount.raster.tiling import Tiling
-from geocount.runtime.devices import find_devices
-from geocount.runtime.seams import Seams
-from geocount.training.loop import Epoch, Lesson, Schedule, fit
-from geocount.training.run_folder import RunFolder
-from geocount.training.sampler import Sampler
-from geocount.training.scene import Scene, count_labels
+from geocount.training.data.sampler import Sampler
+from geocount.training.data.scene import Scene, count_labels
+from geocount.training.data.splits import Split
+from geocount.training.loop import Epoch, Objective, Schedule, fit
+from geocount.training.output.run_folder import RunFolder
 from geocount.training.selection import (
     Choice,
     choose_by_f1,
@@ -36,7 +37,6 @@ from geocount.training.selection import (
     sweep,
 )
 from geocount.training.settings import Settings
-from geocount.training.splits import Split
 from geocount.training.start import Initial
 
 logger = logging.getLogger(__name__)
@@ -74,7 +74,7 @@ class Stage:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TrainingResult:
     """`found` holds, for each of `scenes`, rows of (x, y, score, stage) that no training on that ground shaped.
 
     `curve` holds hits, misses and false alarms at each threshold.
@@ -104,22 +104,22 @@ class Trainer:
     within: float
     deadline: float
     settings: Settings
-    progress: bool
+    progress: Progress
     # None: the model's own.
     tiling: Tiling | None = None
     seams: Seams | None = None
     # Tells apart the stages of several trainers in one run.
     title: str = ""
 
-    def train(self, split: Split, initial: Initial) -> Outcome:
+    def train(self, split: Split, initial: Initial) -> TrainingResult:
         check_split(split, "The labels")
         stage = self.stage("training", split, initial, share_of_time=1)
         model, found = self.model(stage), stage.found[stage.chosen]
-        if self.settings.regime.selection == "hausdorff":  # which was judged under another cut
+        if self.settings.hyperparameters.selection == "hausdorff":  # which was judged under another cut
             found = self.find(model, split.validation)
         kept = [np.insert(points[points[:, 2] >= stage.threshold], 3, 0, axis=1) for points in found]
         curve = sweep(split.validation, found, self.within)
-        return Outcome.on_ground(model, [stage], split.validation, kept, curve)
+        return TrainingResult.on_ground(model, [stage], split.validation, kept, curve)
 
     def stage(
         self, name: str, split: Split, initial: Initial, share_of_time: float, share_of_steps: float = 1
@@ -128,14 +128,18 @@ class Trainer:
         settings, now = self.settings, time.monotonic()
         name = f"{self.title} {name}".strip()
         stage = Stage(name, split, self.run.work / name.replace(" ", "-"), threshold=self.card.threshold)
-        card, regime, method = self.card, settings.regime, get_method(self.card.method, self.card.options)
-        sampler = Sampler(split.training, card, regime, settings.augment, settings.seed)
+        card, hyperparameters, method = (
+            self.card,
+            settings.hyperparameters,
+            get_method(self.card.method, self.card.options),
+        )
+        sampler = Sampler(split.training, card, hyperparameters, settings.augment, settings.seed)
         usual = default_steps(count_labels(split.training)) * (_LONGEST if settings.minutes else 1)
-        usual = regime.epochs * sampler.passes.steps if regime.epochs else usual
+        usual = hyperparameters.epochs * sampler.passes.steps if hyperparameters.epochs else usual
         steps = max(1, round((settings.steps or usual) * share_of_steps))
-        schedule = Schedule(steps, now + (self.deadline - now) * share_of_time, initial.learning_rate, regime)
+        schedule = Schedule(steps, now + (self.deadline - now) * share_of_time, initial.learning_rate, hyperparameters)
         network, device = copy.deepcopy(initial.network), find_devices(settings.device)[0]
-        lesson = Lesson(
+        objective = Objective(
             sampler.batch,
             sampler.passes,
             lambda network, pixels, dtype: forward(network, pixels, card, dtype),
@@ -145,12 +149,12 @@ class Trainer:
         )
         # A later fold's early epochs are no better than the first fold's last.
         keeps_models = not self.run.kept_model
-        with progress_bar(name.capitalize(), 1, show=self.progress) as bar:
-            for epoch in fit(network, lesson, schedule, device, stage.folder, lambda done: bar.update(done - bar.n)):
+        with self.progress.stage(name.capitalize()) as bar:
+            for epoch in fit(network, objective, schedule, device, stage.folder, bar.reach):
                 stage.epochs.append(epoch)
                 if split.validation:
                     self._validate(stage)
-                    bar.set_postfix_str(f"validation F1 {stage.choices[-1].f1:.3f}", refresh=False)
+                    bar.note = f"validation F1 {stage.choices[-1].f1:.3f}"
                 if keeps_models:
                     self.run.keep(self.model(stage))
         return stage
@@ -158,7 +162,7 @@ class Trainer:
     def _validate(self, stage: Stage) -> None:
         """Score the newest epoch as it would ship, in half precision, and choose again."""
         epoch, scenes = stage.epochs[-1], stage.split.validation
-        model, rule = load_model(stage.folder / epoch.model_file), self.settings.regime.selection
+        model, rule = load_model(stage.folder / epoch.model_file), self.settings.hyperparameters.selection
         if rule == "hausdorff" and "cut" in model.card.options:  # as published, whichever cut is to be used
             model = replace(model, card=replace(model.card, options={**model.card.options, "cut": "otsu"}))
         stage.found.append(found := self.find(model, scenes))

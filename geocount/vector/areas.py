@@ -1,8 +1,6 @@
 """Polygons that limit where to search, learn or score."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import shapely
@@ -12,9 +10,7 @@ from rasterio import features
 from geocount.arrays import Mask
 from geocount.errors import InputError
 from geocount.raster.grid import Box, Grid, apply, on_earth
-
-if TYPE_CHECKING:
-    from geocount.vector.layers import Layer
+lazy from geocount.vector.layers import Layer, read_layer
 
 
 def polygons(geometry: Any) -> Any:
@@ -25,7 +21,6 @@ def polygons(geometry: Any) -> Any:
 
 def read_area(location: Any) -> Layer:
     """A layer whose one geometry is the union of the file's polygons."""
-    from geocount.vector.layers import Layer, read_layer
 
     layer = read_layer(location, "Polygon")
     # Outlines drawn by hand often cross themselves.

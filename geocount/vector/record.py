@@ -28,7 +28,7 @@ def read_record(location: Any) -> dict[str, Any] | None:
         else:
             record = json.loads(record_path(path).read_bytes())
         version = int(record["format_version"])
-    except (OSError, DataSourceError, DataLayerError, LookupError, TypeError, ValueError):
+    except OSError, DataSourceError, DataLayerError, LookupError, TypeError, ValueError:
         return None
     if version > RECORD_VERSION:
         raise InputError(f"{path} was written by a newer geocount; upgrade geocount to read it.")

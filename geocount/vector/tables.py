@@ -15,7 +15,7 @@ import numpy as np
 import shapely
 
 from geocount.errors import InputError
-from geocount.vector.labels import Frame, Labels, LabelsByImage, tree_centres
+from geocount.labels.labels import Frame, Labels, LabelsByImage, tree_centres
 
 logger = logging.getLogger(__name__)
 

@@ -1,0 +1,1 @@
+"""From rasters to counted trees."""

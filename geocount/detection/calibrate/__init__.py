@@ -1,0 +1,1 @@
+"""Settling each region's scale, model, threshold and verdict."""

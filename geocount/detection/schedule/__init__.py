@@ -1,0 +1,1 @@
+"""Cutting a search into chunks, running them on dask, and resuming."""

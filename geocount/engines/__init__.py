@@ -1,0 +1,1 @@
+"""Pixels in, detections out. Nothing here knows of maps or files of imagery."""

@@ -1,0 +1,1 @@
+"""Label files of every kind, and the ground that they cover."""

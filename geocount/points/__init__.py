@@ -1,0 +1,1 @@
+"""Points as arrays: detections, neighbours and matching."""

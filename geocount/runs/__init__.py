@@ -1,0 +1,1 @@
+"""The run file, and the record of what was done."""

@@ -1,0 +1,1 @@
+"""Random plots, their corrections, and the count's error bar."""

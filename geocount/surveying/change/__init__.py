@@ -1,0 +1,1 @@
+"""Comparing a survey with an earlier one."""

@@ -1,0 +1,102 @@
+"""Which trees were kept, lost or are new since an earlier survey."""
+
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas
+import shapely
+
+from geocount.arrays import Array, Mask
+from geocount.errors import InputError
+from geocount.points.matching import match
+from geocount.points.neighbours import tree_spacing
+from geocount.surveying.change.alignment import find_shift
+from geocount.surveying.cloud import Cloud, to_xy
+from geocount.surveying.ground import Ground
+
+logger = logging.getLogger(__name__)
+
+# In tree spacings. Sure pairs are made first; what is left may pair from further, as when a crown's centre is unclear.
+_PAIR_WITHIN = (0.4, 0.7)
+# A crown that the edge of the imagery cuts is found in one flight and not in the next.
+_EDGE_MARGIN = 0.2
+# Likeness to a tree at which the imagery shows none, and at which it shows one.
+NO_TREE, TREE = 0.4, 0.55
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """`earlier_of` holds each later tree's earlier one, or -1. `moved` are the earlier trees, aligned."""
+
+    earlier_of: Array
+    moved: Array
+    # The earlier trees that have no later one, and where the unpaired later ones would lie in the earlier survey.
+    gone: Array
+    arrived_then: Array
+    spacing_m: float
+    shift_m: Array
+
+    @property
+    def arrived(self) -> Array:
+        return np.flatnonzero(self.earlier_of < 0)
+
+
+def pair_up(earlier: Cloud, later: Cloud) -> Pairing:
+    spacing_m = tree_spacing([to_xy(later.places), to_xy(earlier.places)]) or later.room_m
+    shift = find_shift(earlier, later, spacing_m)
+    moved = earlier.places + shift.at(earlier.places)
+    earlier_of, gone = np.full(len(later), -1), np.arange(len(earlier))
+    for within in _PAIR_WITHIN:
+        arrived = np.flatnonzero(earlier_of < 0)
+        if len(arrived) and len(gone):
+            pairs = match(to_xy(later.places[arrived]), to_xy(moved[gone]), within * spacing_m)
+            earlier_of[arrived[pairs.found]] = gone[pairs.label]
+            gone = np.delete(gone, pairs.label)
+    places, paired = later.places[earlier_of < 0], earlier_of[earlier_of >= 0]
+    return Pairing(
+        earlier_of, moved, gone, places - shift.at(places), spacing_m, np.abs(moved - earlier.places)[paired]
+    )
+
+
+def check_shared(then: Ground, now: Ground, name: str) -> None:
+    if not (then.shape.is_empty or now.shape.is_empty or shapely.intersects(then.shape, now.shape)):
+        raise InputError(f"{name} shares no ground with this survey; check its CRS, and both layers in QGIS.")
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Likeness to a tree where the gone trees stood and where the arrived ones stand, now and then; NaN if unknown."""
+
+    gone_now: Array
+    gone_then: Array
+    arrived_now: Array
+    arrived_then: Array
+
+
+def judge(pairing: Pairing, later: Cloud, then: Ground, now: Ground, evidence: Evidence) -> Any:
+    """A table of the later trees and then the gone ones: `status`, `confirmed`, `found_in` and `moved_m`."""
+    count, arrived, gone = len(later), pairing.arrived, len(later) + np.arange(len(pairing.gone))
+    status, confirmed = np.full(count + len(gone), "kept", object), np.ones(count + len(gone), bool)
+    found_in = np.full(len(status), "both", object)
+    found_in[arrived], found_in[gone] = "current", "previous"
+
+    def settle(rows: Array, change: str, seen: Mask, where_found: Array, where_not: Array) -> None:
+        missed, false_alarm = where_not >= TREE, (where_found <= NO_TREE / 2) & (where_not <= NO_TREE)
+        status[rows] = np.select([~seen, missed, false_alarm], ["unseen", "kept", "false_alarm"], change)
+        confirmed[rows] = seen & (missed | false_alarm | ((where_not <= NO_TREE) & ~(where_found <= NO_TREE)))
+
+    def saw(ground: Ground, places: Array) -> Mask:
+        return ground.without_holes().holds(places, _EDGE_MARGIN * pairing.spacing_m * ground.imaged)
+
+    settle(gone, "lost", saw(now, pairing.moved[pairing.gone]), evidence.gone_then, evidence.gone_now)
+    settle(arrived, "new", saw(then, pairing.arrived_then), evidence.arrived_now, evidence.arrived_then)
+    moved_m, paired = np.full(len(status), np.nan), np.flatnonzero(pairing.earlier_of >= 0)
+    moved_m[paired] = np.abs(later.places[paired] - pairing.moved[pairing.earlier_of[paired]])
+    lost, new = (status == "lost").sum(), (status == "new").sum()
+    if len(paired) and (np.median(moved_m[paired]) > 0.28 * pairing.spacing_m or min(lost, new) > len(paired)):
+        logger.warning("The two surveys line up badly: either the site was replanted, or they lie too far apart.")
+    return pandas.DataFrame(
+        {"status": status, "confirmed": confirmed, "found_in": found_in, "moved_m": moved_m.round(2)}
+    )

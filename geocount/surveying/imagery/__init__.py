@@ -1,0 +1,1 @@
+"""What a survey takes from its rasters."""

@@ -1,0 +1,1 @@
+"""A survey's tables, layers and reports."""

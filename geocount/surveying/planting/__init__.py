@@ -1,0 +1,1 @@
+"""The planting pattern: rows and gaps."""

@@ -1,0 +1,1 @@
+"""Labelled scenes, their splits, and the crops that are sampled from them."""

@@ -1,0 +1,1 @@
+"""The run folder, its layers and its report."""

@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+from helpers import f1
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scenes import make_scene
+
+import geocount
+from geocount.detection.schedule.search import merge, plan, search
+from geocount.detection.seams import Seams
+from geocount.raster.tiling import Tiling
+
+IMAGE = make_scene(1700, 260).image
+
+
+def detected(trees_px, seams, error_px, seed=0):
+    """Through the real tiler, with a network that sees every tree of a tile, a little off and differently each time."""
+    rng, tasks, parts = np.random.default_rng(seed), plan(IMAGE, Tiling(160, 96), 0.5, seams=seams), []
+
+    def see(box):
+        seen = trees_px[box.holds(trees_px)] - box[:2]
+        return np.column_stack([seen + rng.uniform(-error_px, error_px, seen.shape), rng.uniform(0.5, 1, len(seen))])
+
+    for task in tasks:
+        engine = type("Engine", (), {"find": lambda *_, task=task: [see(tile.box) for tile in task.chunk.tiles]})
+        parts.append(search(task, engine))
+    assert len(tasks) > 1
+    return merge(parts, seams).points[:, :2]
+
+
+def lattice(seed):
+    rng = np.random.default_rng(seed)
+    points = np.mgrid[16:1690:16, 16:250:16].reshape(2, -1).T
+    return points + rng.uniform(-2, 2, points.shape)
+
+
+@settings(max_examples=15)
+@given(st.integers(0, 1000))
+def test_a_tree_on_a_seam_is_neither_doubled_nor_dropped(seed):
+    trees_px = lattice(seed)
+    assert f1(detected(trees_px, Seams(6.4), 2, seed), trees_px, within=3) == 1
+
+
+def test_cores_alone_would_not_do():
+    assert f1(detected(lattice(0), Seams(), 2), lattice(0), within=3) < 0.99
+
+
+def test_close_neighbours_survive_the_seam_merge_but_not_the_published_one():
+    trees_px = np.concatenate([lattice(0), lattice(0) + np.array([4, 0])])
+    assert f1(detected(trees_px, Seams(6.4), 0.3), trees_px, within=1) == 1
+    assert len(detected(trees_px, Seams(6.4, everywhere=True), 0.3)) == len(lattice(0))
+
+
+def test_the_radius_merge_is_an_option_of_detect(ortho, clean):
+    assert abs(len(geocount.detect(ortho, merge_radius="3m")) - len(clean)) <= 2
+    assert len(geocount.detect(ortho, merge_radius="80px")) < len(clean) / 2
+    with pytest.raises(geocount.GeocountError, match="whole rows"):
+        geocount.detect(ortho, merge_radius="400m")
