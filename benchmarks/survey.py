@@ -17,8 +17,8 @@ from measure import WORK, data_folder, geocount, header, row, run_parts
 
 from geocount import detect, survey
 from geocount.surveying.audit.plots import PLOTS, corrected_total, draw_plots
-from geocount.surveying.cloud import Cloud, to_places, to_xy
 from geocount.surveying.ground import ground_around
+from geocount.surveying.point_set import PointSet, to_places, to_xy
 from geocount.synthetic.files import CRS, ORIGIN, save_plantation
 from geocount.synthetic.plantation import render
 
@@ -169,7 +169,7 @@ def change() -> None:
 
 
 def felled() -> None:
-    modes = ("Points alone", "`--raster`", "Both rasters")
+    modes = ("TreeLayer alone", "`--raster`", "Both rasters")
     header("Two detect runs, 2% felled", *(f"{mode}: precision, recall" for mode in modes))
     pooled = {mode: [] for mode in modes}
     for name, choices in SCENES.items():
@@ -206,7 +206,7 @@ def audit() -> None:
             )
             extras = rng.choice(trees, int(false * len(trees)))
             extras = extras + 4 * np.exp(7j * rng.random(len(extras)))
-            found = Cloud(np.r_[trees[rng.random(len(trees)) > missed * risk / risk.mean()], extras])
+            found = PointSet(np.r_[trees[rng.random(len(trees)) > missed * risk / risk.mean()], extras])
             ground = ground_around(found)
             for draw in range(10):
                 plots = draw_plots(ground, found, PLOTS, 10 * seed + draw)

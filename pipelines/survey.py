@@ -17,14 +17,14 @@ from geocount.surveying.audit.corrections import Audit, correct
 from geocount.surveying.audit.plots import PLOTS, check_plot_count, draw_plots
 from geocount.surveying.blocks import read_blocks
 from geocount.surveying.change.stored import stored_plots, survey_record, with_carried_trees
-from geocount.surveying.cloud import Cloud
 from geocount.surveying.findings import Flight, find, seen_ground
 from geocount.surveying.imagery.scan import open_rasters
 from geocount.surveying.output.folder import LAYERS, REPORT, check_folder, check_name, write_survey
 from geocount.surveying.output.report import make_report
 from geocount.surveying.output.summary import make_record, summarise
 from geocount.surveying.output.tables import Tables, make_tables
-from geocount.surveying.points import plane_for, read_points, recorded_pixel_size_m
+from geocount.surveying.point_set import PointSet
+from geocount.surveying.tree_layer import plane_for, read_trees, recorded_pixel_size_m
 
 logger = logging.getLogger(__name__)
 
@@ -82,7 +82,7 @@ def survey(
         mosaics = open_rasters(rasters, numbers, pixel_size_m or recorded_pixel_size_m(layer)) if rasters else []
         survey_record(layer)
         name = mosaics[0].header.source.name if mosaics else ""
-        return Flight(read_points(layer, [mosaic.grid for mosaic in mosaics], name), mosaics)
+        return Flight(read_trees(layer, [mosaic.grid for mosaic in mosaics], name), mosaics)
 
     with output_folder(folder) if folder else nullcontext():
         files = named_files(points, blocks, previous, checked, raster, previous_raster)
@@ -109,10 +109,10 @@ def survey(
             audit = stored_plots([checked, points, folder and folder / LAYERS], plane)
             redrawn = audit is None
             if audit is None:
-                trees = Cloud(now.points.on(plane))
+                trees = PointSet(now.points.on(plane))
                 ground = seen_ground(plane, now, trees, progress=progress)
                 audit = Audit(draw_plots(ground, trees, audit_plots, seed), len(trees))
-            corrected, audit = correct(now.points, read_points(checked, grids, "the imagery"), audit, plane)
+            corrected, audit = correct(now.points, read_trees(checked, grids, "the imagery"), audit, plane)
             now = Flight(corrected, now.mosaics)
             if redrawn:
                 logger.warning(

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.spatial import cKDTree
 
 from geocount.points.matching import match
-from geocount.surveying.cloud import to_places, to_xy
+from geocount.surveying.point_set import to_places, to_xy
 from geocount.synthetic.files import CRS, ORIGIN
 from geocount.vector.writing import point_frame
 

@@ -12,9 +12,9 @@ import shapely
 from geocount.arrays import Array
 from geocount.errors import InputError
 from geocount.surveying.change.ids import as_text
-from geocount.surveying.cloud import to_xy
 from geocount.surveying.ground import Ground
 from geocount.surveying.plane import Plane
+from geocount.surveying.point_set import to_xy
 from geocount.vector.areas import area_misses, polygons
 from geocount.vector.layers import Layer, read_layer
 

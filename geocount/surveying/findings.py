@@ -14,7 +14,6 @@ from geocount.raster.mosaic import Mosaic
 from geocount.surveying.blocks import Blocks, hectare_grid, user_blocks
 from geocount.surveying.change.ids import completed, last_id, own_ids
 from geocount.surveying.change.pairing import TREE, Evidence, Pairing, check_shared, judge, pair_up
-from geocount.surveying.cloud import Cloud
 from geocount.surveying.ground import Ground, ground_around, recorded_ground
 from geocount.surveying.imagery.likeness import choose_examples, tree_likeness
 from geocount.surveying.imagery.scan import Scan, check_shows, scan
@@ -22,7 +21,8 @@ from geocount.surveying.plane import Plane
 from geocount.surveying.planting.gaps import Sites, are_gaps, vacant_sites
 from geocount.surveying.planting.pattern import Pattern, find_pattern
 from geocount.surveying.planting.rows import Rows, end_at_roads, number_rows
-from geocount.surveying.points import Points
+from geocount.surveying.point_set import PointSet
+from geocount.surveying.tree_layer import TreeLayer
 from geocount.vector.layers import Layer
 
 logger = logging.getLogger(__name__)
@@ -37,7 +37,7 @@ _STRAY_M = 50_000
 class Flight:
     """One date's trees and its imagery, if there is any."""
 
-    points: Points
+    points: TreeLayer
     mosaics: list[Mosaic]
 
 
@@ -55,8 +55,8 @@ class Findings:
     """`block` is for the trees and then the gaps; -1 is outside every block."""
 
     plane: Plane
-    points: Points
-    trees: Cloud
+    points: TreeLayer
+    trees: PointSet
     ids: Any
     last_id: int
     ground: Ground
@@ -71,11 +71,11 @@ class Findings:
 
 
 def find(plane: Plane, now: Flight, then: Flight | None, block_layer: Layer | None, *, progress: Progress) -> Findings:
-    trees = Cloud(now.points.on(plane))
+    trees = PointSet(now.points.on(plane))
     _check_together(trees, now.points)
     pattern = find_pattern(trees)
     sites = vacant_sites(trees, pattern)
-    earlier = None if then is None else Cloud(then.points.on(plane))
+    earlier = None if then is None else PointSet(then.points.on(plane))
     pairing = None if earlier is None else pair_up(earlier, trees)
     disputed = (pairing.moved[pairing.gone], trees.places[pairing.arrived]) if pairing else (_NOWHERE, _NOWHERE)
     ground, imagery, (site_likeness, gone_now, arrived_now) = _look(
@@ -108,7 +108,7 @@ def find(plane: Plane, now: Flight, then: Flight | None, block_layer: Layer | No
     plantable = (site_block >= 0) & (ground.holds(sites.places) if ground.imaged else True)
     is_gap = are_gaps(trees, pattern, sites, plantable)
     if pairing is not None:  # a tree that stood here before, and that the imagery still shows, was only missed
-        is_gap &= Cloud(disputed[0][gone_now >= TREE]).nearest(sites.places)[0] > pairing.spacing_m / 2
+        is_gap &= PointSet(disputed[0][gone_now >= TREE]).nearest(sites.places)[0] > pairing.spacing_m / 2
     pattern, gaps = end_at_roads(pattern, sites[is_gap])
     block = blocks.locate(np.r_[trees.places, gaps.places])
     rows = number_rows(pattern, gaps, block * blocks.from_user)
@@ -132,9 +132,9 @@ def find(plane: Plane, now: Flight, then: Flight | None, block_layer: Layer | No
     )
 
 
-def _check_together(trees: Cloud, points: Points) -> None:
+def _check_together(trees: PointSet, points: TreeLayer) -> None:
     """A point at 0, 0 or with a mistyped coordinate would stretch the grid and the maps over a continent."""
-    if len(trees) < 20 or trees.room_m > _STRAY_M / 500:
+    if len(trees) < 20 or trees.mean_spacing_m > _STRAY_M / 500:
         return
     offsets_m = np.abs(trees.offsets)
     if (far := ((offsets_m == 0) | (offsets_m > _STRAY_M)).all(axis=1) & offsets_m.any(axis=1)).any():
@@ -145,7 +145,7 @@ def _check_together(trees: Cloud, points: Points) -> None:
         )
 
 
-def seen_ground(plane: Plane, flight: Flight, trees: Cloud, *, progress: Progress) -> Ground:
+def seen_ground(plane: Plane, flight: Flight, trees: PointSet, *, progress: Progress) -> Ground:
     known = recorded_ground(flight.points, plane)
     return known or _look(plane, flight, trees, _NOWHERE, (), crowns=False, progress=progress)[0]
 
@@ -153,7 +153,7 @@ def seen_ground(plane: Plane, flight: Flight, trees: Cloud, *, progress: Progres
 def _look(
     plane: Plane,
     flight: Flight,
-    trees: Cloud,
+    trees: PointSet,
     open_sites: Array,
     probes: tuple[Array, ...],
     *,
@@ -177,12 +177,12 @@ def _look(
                 beyond.sum(),
                 flight.points.name,
             )
-            ground = ground.joined(ground_around(Cloud(trees.places[beyond])))
+            ground = ground.joined(ground_around(PointSet(trees.places[beyond])))
     likeness = tree_likeness(examples, imagery.looks)
     return ground, imagery, np.split(likeness, np.cumsum([len(places) for places in probes])[:-1])
 
 
-def _inherited_ids(earlier: Points, pairing: Pairing) -> Any:
+def _inherited_ids(earlier: TreeLayer, pairing: Pairing) -> Any:
     """For this survey's trees and then the gone ones."""
     old = own_ids(earlier)
     ids = pandas.Series(old.array.take(np.r_[pairing.earlier_of, pairing.gone], allow_fill=True))

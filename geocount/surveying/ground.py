@@ -11,9 +11,9 @@ from affine import Affine
 from rasterio import features
 
 from geocount.arrays import Array, Mask
-from geocount.surveying.cloud import Cloud, groups, to_xy
 from geocount.surveying.plane import Plane
-from geocount.surveying.points import Points
+from geocount.surveying.point_set import PointSet, groups, to_xy
+from geocount.surveying.tree_layer import TreeLayer
 from geocount.vector.areas import outline, polygons
 
 # In tree spacings: the outline of bare points spans openings of twice this width.
@@ -77,7 +77,7 @@ class Ground:
         return shapely.box(x, y, x + side_m, y + side_m), cell_of[: len(places)]
 
 
-def recorded_ground(trees: Points, plane: Plane) -> Ground | None:
+def recorded_ground(trees: TreeLayer, plane: Plane) -> Ground | None:
     record = trees.record
     if not record.get("searched_wkt"):
         return None
@@ -85,22 +85,22 @@ def recorded_ground(trees: Points, plane: Plane) -> Ground | None:
     return Ground(polygons(plane.shapes_from(shapely.from_wkt(record["searched_wkt"]), crs)), imaged=True)
 
 
-def ground_around(trees: Cloud) -> Ground:
+def ground_around(trees: PointSet) -> Ground:
     """The outline of the trees, half a spacing beyond the outermost."""
-    room_m, parts = trees.room_m, []
+    mean_spacing_m, parts = trees.mean_spacing_m, []
     # Sites that lie far apart are drawn one at a time.
-    coarse, coarse_of = np.unique(np.round(trees.places / (4 * _CLOSING * room_m)), return_inverse=True)
-    site = groups(len(coarse), *Cloud(coarse).index.query_pairs(1.5, output_type="ndarray").T)[coarse_of]
+    coarse, coarse_of = np.unique(np.round(trees.places / (4 * _CLOSING * mean_spacing_m)), return_inverse=True)
+    site = groups(len(coarse), *PointSet(coarse).index.query_pairs(1.5, output_type="ndarray").T)[coarse_of]
     order = np.argsort(site, kind="stable")
     for places in np.split(trees.places[order], np.flatnonzero(np.diff(site[order])) + 1) if len(trees) else ():
         points = to_xy(places)
-        low = points.min(axis=0) - (_CLOSING + 2) * room_m
-        extent_m = points.max(axis=0) + (_CLOSING + 2) * room_m - low
-        cell_m = max(room_m / 4, np.sqrt(extent_m.prod() / _MAX_OUTLINE_CELLS))
+        low = points.min(axis=0) - (_CLOSING + 2) * mean_spacing_m
+        extent_m = points.max(axis=0) + (_CLOSING + 2) * mean_spacing_m - low
+        cell_m = max(mean_spacing_m / 4, np.sqrt(extent_m.prod() / _MAX_OUTLINE_CELLS))
         empty = np.ones((extent_m[::-1] / cell_m + 1).astype(int), np.uint8)
         empty[tuple(((points - low) / cell_m).astype(int).T[::-1])] = 0
-        near = cv2.distanceTransform(empty, cv2.DIST_L2, 5) <= _CLOSING * room_m / cell_m
-        inside = cv2.distanceTransform(near.view(np.uint8), cv2.DIST_L2, 5) > (_CLOSING - 0.5) * room_m / cell_m
+        near = cv2.distanceTransform(empty, cv2.DIST_L2, 5) <= _CLOSING * mean_spacing_m / cell_m
+        inside = cv2.distanceTransform(near.view(np.uint8), cv2.DIST_L2, 5) > (_CLOSING - 0.5) * mean_spacing_m / cell_m
         shape = outline(inside | (empty == 0), Affine.translation(*low) @ Affine.scale(cell_m))
         parts.append(shapely.make_valid(shape.simplify(0.9 * cell_m, preserve_topology=False)))
     return Ground(polygons(np.array(parts, object)), imaged=False)

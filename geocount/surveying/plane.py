@@ -10,7 +10,7 @@ from pyproj import CRS
 from geocount.arrays import Array
 from geocount.errors import InputError
 from geocount.raster.grid import LON_LAT, on_earth, reproject
-from geocount.surveying.cloud import to_places, to_xy
+from geocount.surveying.point_set import to_places, to_xy
 
 
 @dataclass(frozen=True)

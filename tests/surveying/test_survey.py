@@ -18,8 +18,8 @@ from plantings import as_layer, hits, places_of, plant
 
 import geocount
 from geocount.surveying.audit.plots import corrected_total, draw_plots
-from geocount.surveying.cloud import Cloud, to_places
 from geocount.surveying.ground import ground_around
+from geocount.surveying.point_set import PointSet, to_places
 from geocount.synthetic.files import CRS, ORIGIN
 from geocount.synthetic.plantation import render
 
@@ -232,7 +232,7 @@ def test_the_imagery_tells_felled_trees_from_missed_ones(orchard, tmp_path):
 def test_the_interval_covers_the_true_total():
     rng, trees, covered = np.random.default_rng(0), plant("square", 61, size=70).trees, []
     for site in range(10):
-        found = Cloud(np.r_[trees[rng.random(len(trees)) > 0.04], rng.choice(trees, 50) + 3])
+        found = PointSet(np.r_[trees[rng.random(len(trees)) > 0.04], rng.choice(trees, 50) + 3])
         ground = ground_around(found)
         for draw in range(30):
             plots = draw_plots(ground, found, 60, 30 * site + draw)

@@ -9,9 +9,9 @@ from geocount.points.matching import match
 from geocount.raster.grid import reproject
 from geocount.surveying.audit.plots import Plots, corrected_total
 from geocount.surveying.change.ids import id_column
-from geocount.surveying.cloud import Cloud, to_xy
 from geocount.surveying.plane import Plane
-from geocount.surveying.points import Points
+from geocount.surveying.point_set import PointSet, to_xy
+from geocount.surveying.tree_layer import TreeLayer
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ class Audit:
         }
 
 
-def correct(trees: Points, checked: Points, audit: Audit, plane: Plane) -> tuple[Points, Audit]:
+def correct(trees: TreeLayer, checked: TreeLayer, audit: Audit, plane: Plane) -> tuple[TreeLayer, Audit]:
     """`checked` is the whole layer with its corrections, or only the trees of the plots."""
     plots, before, after = audit.plots, trees.on(plane), checked.on(plane)
     counts = plots.count(after)
@@ -54,7 +54,7 @@ def correct(trees: Points, checked: Points, audit: Audit, plane: Plane) -> tuple
         )
 
     if id_column(checked) is None and len(before) and len(after):
-        pairs = match(to_xy(after), to_xy(before), 0.3 * Cloud(before).room_m)
+        pairs = match(to_xy(after), to_xy(before), 0.3 * PointSet(before).mean_spacing_m)
         own = trees.attributes.iloc[pairs.label].set_axis(pairs.found).reindex(range(len(after)))
         checked = replace(checked, attributes=own.assign(**dict(checked.attributes.items())))
     checked = replace(

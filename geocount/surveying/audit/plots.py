@@ -8,8 +8,8 @@ from scipy.special import stdtrit
 
 from geocount.arrays import Array
 from geocount.errors import InputError
-from geocount.surveying.cloud import Cloud, to_xy
 from geocount.surveying.ground import Ground
+from geocount.surveying.point_set import PointSet, to_xy
 
 PLOTS = 60
 _TREES_PER_PLOT = 16
@@ -50,9 +50,9 @@ def check_plot_count(count: int, seed: int) -> None:
         raise InputError(f"--seed cannot be {seed}; give 0 or more.")
 
 
-def draw_plots(ground: Ground, trees: Cloud, count: int, seed: int) -> Plots:
+def draw_plots(ground: Ground, trees: PointSet, count: int, seed: int) -> Plots:
     """Squares of a grid over all the ground, drawn without replacement; those with more trees are likelier."""
-    side_m = max(trees.room_m * _TREES_PER_PLOT**0.5, (ground.shape.area / _MAX_CELLS) ** 0.5)
+    side_m = max(trees.mean_spacing_m * _TREES_PER_PLOT**0.5, (ground.shape.area / _MAX_CELLS) ** 0.5)
     cells, cell_of = ground.cells(np.ceil(side_m), trees.places)
     found = np.bincount(cell_of, minlength=len(cells))
     size, chance, count = found + _EMPTY_PLOT_TREES, np.zeros(len(cells)), min(count, len(cells))

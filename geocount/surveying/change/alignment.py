@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from geocount.arrays import Array
-from geocount.surveying.cloud import Cloud, group_mean, pick
+from geocount.surveying.point_set import PointSet, group_mean, pick
 
 _WINDOW_TREES = 64
 _TREES_PER_NODE = 16
@@ -20,7 +20,7 @@ _REACH_M, _REACH_SPACINGS = 20, (3, 6)
 class Shift:
     """What to add to a place of the earlier survey. It is known at `nodes`, and smooth between them."""
 
-    nodes: Cloud
+    nodes: PointSet
     values: Array
 
     def at(self, places: Array) -> Array:
@@ -28,14 +28,14 @@ class Shift:
         return shift
 
 
-def find_shift(earlier: Cloud, later: Cloud, spacing_m: float) -> Shift:
+def find_shift(earlier: PointSet, later: PointSet, spacing_m: float) -> Shift:
     if min(len(earlier), len(later)) < _FEWEST_TREES:
-        return Shift(Cloud(np.zeros(1, complex)), np.zeros(1, complex))
+        return Shift(PointSet(np.zeros(1, complex)), np.zeros(1, complex))
     # Ground that only the earlier survey saw has no say.
-    reach_m = float(np.clip(_REACH_M, *np.multiply(_REACH_SPACINGS, later.room_m)))
+    reach_m = float(np.clip(_REACH_M, *np.multiply(_REACH_SPACINGS, later.mean_spacing_m)))
     shared = earlier.places[later.nearest(earlier.places)[0] < reach_m]
-    earlier = Cloud(shared) if _FEWEST_TREES <= len(shared) < len(earlier) else earlier
-    nodes = Cloud(earlier.places[earlier.sample(_TREES_PER_NODE)])
+    earlier = PointSet(shared) if _FEWEST_TREES <= len(shared) < len(earlier) else earlier
+    nodes = PointSet(earlier.places[earlier.sample(_TREES_PER_NODE)])
     rough = _vote(earlier, later, spacing_m, reach_m)
     values = rough.values[rough.nodes.nearest(nodes.places)[1]]
     node_of, near = nodes.nearest(earlier.places)[1], nodes.around(nodes.places, 9)
@@ -50,16 +50,16 @@ def find_shift(earlier: Cloud, later: Cloud, spacing_m: float) -> Shift:
     return Shift(nodes, values)
 
 
-def _vote(earlier: Cloud, later: Cloud, spacing_m: float, reach_m: float) -> Shift:
+def _vote(earlier: PointSet, later: PointSet, spacing_m: float, reach_m: float) -> Shift:
     """In each window, the commonest offset from an earlier tree to a later one.
 
     A shift by a whole step fits a plantation nearly as well as the true one. Only the gaps, the edges and each
     tree's own planting error tell them apart, so neighbouring windows pool their votes.
     """
     count = min(len(earlier) // (_WINDOW_TREES // 2) + 1, 250 + len(earlier) // 3000)
-    centres = Cloud(earlier.places[earlier.sample(len(earlier) // count)])
+    centres = PointSet(earlier.places[earlier.sample(len(earlier) // count)])
     members = earlier.places[earlier.around(centres.places, _WINDOW_TREES)]
-    offsets = later.places[later.around(members, int(4 * (reach_m / later.room_m) ** 2))] - members[..., None]
+    offsets = later.places[later.around(members, int(4 * (reach_m / later.mean_spacing_m) ** 2))] - members[..., None]
     cell_m = max(spacing_m / 12, reach_m / 100)
     half = int(reach_m / cell_m)
     axis = np.arange(-half, half + 1) * cell_m

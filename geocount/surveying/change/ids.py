@@ -5,21 +5,21 @@ from typing import Any
 import numpy as np
 import pandas
 
-from geocount.surveying.points import Points
+from geocount.surveying.tree_layer import TreeLayer
 
 
-def id_column(trees: Points) -> str | None:
+def id_column(trees: TreeLayer) -> str | None:
     names = {str(name).lower(): name for name in trees.attributes}
     return next((names[name] for name in ("id", "tree_id") if name in names), None)
 
 
-def own_ids(trees: Points) -> Any:
+def own_ids(trees: TreeLayer) -> Any:
     """The layer's ids, with new ones for the trees that have none."""
     given = _given_ids(trees)
     return completed(given, last_id(given, trees.record) if given.notna().any() else 0)
 
 
-def _given_ids(trees: Points) -> Any:
+def _given_ids(trees: TreeLayer) -> Any:
     """Whole numbers if they all are, or else text. A copy of another tree's id counts as missing."""
     name = id_column(trees)
     given = trees.attributes[name] if name else pandas.Series(index=range(len(trees)), dtype="Int64")

@@ -13,8 +13,8 @@ from geocount.errors import InputError
 from geocount.points.matching import match
 from geocount.points.neighbours import tree_spacing
 from geocount.surveying.change.alignment import find_shift
-from geocount.surveying.cloud import Cloud, to_xy
 from geocount.surveying.ground import Ground
+from geocount.surveying.point_set import PointSet, to_xy
 
 logger = logging.getLogger(__name__)
 
@@ -43,8 +43,8 @@ class Pairing:
         return np.flatnonzero(self.earlier_of < 0)
 
 
-def pair_up(earlier: Cloud, later: Cloud) -> Pairing:
-    spacing_m = tree_spacing([to_xy(later.places), to_xy(earlier.places)]) or later.room_m
+def pair_up(earlier: PointSet, later: PointSet) -> Pairing:
+    spacing_m = tree_spacing([to_xy(later.places), to_xy(earlier.places)]) or later.mean_spacing_m
     shift = find_shift(earlier, later, spacing_m)
     moved = earlier.places + shift.at(earlier.places)
     earlier_of, gone = np.full(len(later), -1), np.arange(len(earlier))
@@ -75,7 +75,7 @@ class Evidence:
     arrived_then: Array
 
 
-def judge(pairing: Pairing, later: Cloud, then: Ground, now: Ground, evidence: Evidence) -> Any:
+def judge(pairing: Pairing, later: PointSet, then: Ground, now: Ground, evidence: Evidence) -> Any:
     """A table of the later trees and then the gone ones: `status`, `confirmed`, `found_in` and `moved_m`."""
     count, arrived, gone = len(later), pairing.arrived, len(later) + np.arange(len(pairing.gone))
     status, confirmed = np.full(count + len(gone), "kept", object), np.ones(count + len(gone), bool)

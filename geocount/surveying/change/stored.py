@@ -13,9 +13,9 @@ from geocount.options import named_files
 from geocount.surveying.audit.corrections import Audit
 from geocount.surveying.audit.plots import Plots
 from geocount.surveying.change.ids import as_text, id_column
-from geocount.surveying.cloud import Cloud
 from geocount.surveying.plane import Plane
-from geocount.surveying.points import Points
+from geocount.surveying.point_set import PointSet
+from geocount.surveying.tree_layer import TreeLayer
 from geocount.vector.names import readable
 from geocount.vector.record import read_record
 
@@ -46,16 +46,16 @@ def _crs(frame: Any, plane: Plane) -> str | None:
     return frame.crs.to_wkt() if plane.local and frame.crs else None
 
 
-def with_carried_trees(earlier: Points, location: Any, plane: Plane) -> Points:
+def with_carried_trees(earlier: TreeLayer, location: Any, plane: Plane) -> TreeLayer:
     """Add the trees that the earlier survey did not find but knew of, so that they keep their ids."""
     frame = _stored_layer(location, "changes", where="found_in = 'previous' AND status IN ('kept', 'unseen')")
     if frame is None or not len(frame) or not (name := id_column(earlier)):
         return earlier
     ids = frame["id"] if earlier.attributes[name].dtype.kind in "if" else as_text(frame["id"])
-    carried = Points("", frame.get_coordinates().to_numpy(), _crs(frame, plane), pandas.DataFrame({name: ids}), {})
-    trees = Cloud(earlier.on(plane))
+    carried = TreeLayer("", frame.get_coordinates().to_numpy(), _crs(frame, plane), pandas.DataFrame({name: ids}), {})
+    trees = PointSet(earlier.on(plane))
     # The user may have marked them since.
-    return earlier.joined(carried[trees.nearest(carried.on(plane))[0] > 0.4 * trees.room_m])
+    return earlier.joined(carried[trees.nearest(carried.on(plane))[0] > 0.4 * trees.mean_spacing_m])
 
 
 def stored_plots(locations: list[Any], plane: Plane) -> Audit | None:

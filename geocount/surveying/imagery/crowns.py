@@ -10,8 +10,8 @@ import numpy as np
 from scipy.ndimage import gaussian_filter
 
 from geocount.arrays import Array, Mask
-from geocount.surveying.cloud import Cloud
 from geocount.surveying.imagery.rays import HEADINGS, RADII, RAYS, RINGS, Rays
+from geocount.surveying.point_set import PointSet
 
 _BINS = (10, 10, 5, 5)
 _PEERS = 20
@@ -21,7 +21,7 @@ _OVERLAP = 1.25
 _CLOSED = 0.7
 
 
-def ray_limits(trees: Cloud, places_px: Array, longest_px: float) -> tuple[Array, Array]:
+def ray_limits(trees: PointSet, places_px: Array, longest_px: float) -> tuple[Array, Array]:
     """How long each tree's rays should be, and the share of each that is nearer to it than to any other tree."""
     offsets = trees.places[trees.around(places_px, 10)[:, 1:]] - places_px[:, None]
     distance_px = np.abs(offsets)
@@ -108,11 +108,11 @@ def _vigour(levels: dict[str, Array]) -> Array:
     return ratio
 
 
-def far_below(trees: Cloud, values: Array, least_drop: float) -> Mask:
+def far_below(trees: PointSet, values: Array, least_drop: float) -> Mask:
     """Which values lie over three robust standard deviations, and `least_drop`, below their neighbours' median."""
     known, below = np.flatnonzero(np.isfinite(values)), np.zeros(len(values), bool)
     if len(known) > _PEERS // 2:
-        peers = Cloud(trees.places[known])
+        peers = PointSet(trees.places[known])
         around = values[known][peers.around(peers.places, _PEERS + 1)[:, 1:]]
         usual = np.median(around, axis=1)
         drop = usual - values[known]

@@ -6,8 +6,8 @@ import numpy as np
 lazy from sklearn.ensemble import ExtraTreesClassifier
 
 from geocount.arrays import Array
-from geocount.surveying.cloud import Cloud, pick
 from geocount.surveying.imagery.rays import HEADINGS, RAYS, RINGS, Rays
+from geocount.surveying.point_set import PointSet, pick
 
 _RING_GROUPS = 6
 LOOK_SIZE = _RING_GROUPS * 14
@@ -25,11 +25,11 @@ class Examples:
         return np.concatenate([self.trees, self.ground])
 
 
-def choose_examples(trees: Cloud, open_sites: Array) -> Examples:
+def choose_examples(trees: PointSet, open_sites: Array) -> Examples:
     """Some trees; and as ground, places that are far from any, with some of the sites that have none."""
     rng = np.random.default_rng(0)
     some = rng.permutation(trees.places)[:_EXAMPLES]
-    tries = some[:, None] + trees.room_m * rng.uniform(0.35, 0.9, (len(some), 1)) * HEADINGS
+    tries = some[:, None] + trees.mean_spacing_m * rng.uniform(0.35, 0.9, (len(some), 1)) * HEADINGS
     between = pick(tries, trees.nearest(tries)[0].argmax(axis=1))
     return Examples(some, np.concatenate([between, rng.permutation(open_sites)[: _EXAMPLES // 3]]))
 

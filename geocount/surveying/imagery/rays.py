@@ -7,7 +7,7 @@ import numpy as np
 
 from geocount.arrays import Array, Mask
 from geocount.raster.reader import Patch
-from geocount.surveying.cloud import batches
+from geocount.surveying.point_set import batches
 
 RAYS, RINGS = 16, 24
 HEADINGS = np.exp(2j * np.pi * np.arange(RAYS) / RAYS).astype(np.complex64)

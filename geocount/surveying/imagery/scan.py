@@ -28,12 +28,12 @@ from geocount.raster.radiometry import sample
 from geocount.raster.reader import MAX_REDUCTION, Image, Resampled
 from geocount.raster.staged import stage
 from geocount.raster.tiling import Chunk, Tiling
-from geocount.surveying.cloud import Cloud, to_places
 from geocount.surveying.ground import Ground
 from geocount.surveying.imagery.crowns import measure_crowns, ray_limits, vigour_index
 from geocount.surveying.imagery.likeness import LOOK_SIZE, looks_of
 from geocount.surveying.imagery.rays import sample_rays
 from geocount.surveying.plane import Plane
+from geocount.surveying.point_set import PointSet, to_places
 from geocount.vector.areas import outline, polygons
 
 _SPACING_PX = 32
@@ -94,9 +94,11 @@ def open_rasters(rasters: Paths, bands: Sequence[int] | None, pixel_size_m: floa
     return mosaics
 
 
-def scan(mosaics: list[Mosaic], plane: Plane, trees: Cloud, probes: Array, *, crowns: bool, progress: Progress) -> Scan:
+def scan(
+    mosaics: list[Mosaic], plane: Plane, trees: PointSet, probes: Array, *, crowns: bool, progress: Progress
+) -> Scan:
     """Without `crowns`, only the ground and the probes' looks are taken."""
-    images = [_working_image(mosaic, trees.room_m) for mosaic in mosaics]
+    images = [_working_image(mosaic, trees.mean_spacing_m) for mosaic in mosaics]
     chunks = [Tiling().chunks(image.grid.box, striped=image.mosaic.header.striped) for image in images]
     all_px = sum(image.grid.width * image.grid.height for image in images)
     crown_m, vigour = np.full((2, len(trees)), np.nan)
@@ -113,7 +115,9 @@ def scan(mosaics: list[Mosaic], plane: Plane, trees: Cloud, probes: Array, *, cr
             # Each chunk would decode such a file from its start.
             pixels = stage(image, Path(folder, "pixels")) if image.mosaic.header.sequential and len(own) > 2 else image
             trees_px, probes_px = (_to_pixels(grid, plane, places) for places in (trees.places, probes))
-            read = partial(_read, pixels, image.mosaic, trees_px, crowns, probes_px, trees.room_m / pixel_m, step_px)
+            read = partial(
+                _read, pixels, image.mosaic, trees_px, crowns, probes_px, trees.mean_spacing_m / pixel_m, step_px
+            )
             parts = []
             for part in pool.map(read, own):
                 crown_m[part.trees], vigour[part.trees] = part.crown_px * pixel_m, part.vigour
@@ -131,7 +135,7 @@ def scan(mosaics: list[Mosaic], plane: Plane, trees: Cloud, probes: Array, *, cr
     return Scan(ground, pictures, crown_m, vigour, vigour_index(mosaics[0].band_names), looks)
 
 
-def check_shows(mosaics: list[Mosaic], plane: Plane, trees: Cloud, name: str) -> None:
+def check_shows(mosaics: list[Mosaic], plane: Plane, trees: PointSet, name: str) -> None:
     for mosaic in mosaics:
         plane.check_holds(mosaic.header.source.name, mosaic.grid.crs)
     if len(trees) and not any(m.grid.box.holds(_to_pixels(m.grid, plane, trees.places)).any() for m in mosaics):
@@ -142,11 +146,11 @@ def _to_pixels(grid: Grid, plane: Plane, places: Array) -> Array:
     return grid.to_pixels(plane.points(places, grid.crs))
 
 
-def _working_image(mosaic: Mosaic, room_m: float) -> Resampled:
+def _working_image(mosaic: Mosaic, mean_spacing_m: float) -> Resampled:
     if mosaic.grid.pixel_m is None:
         return Resampled.at(mosaic, Length(1, "px"))
     finest_m = max(mosaic.grid.pixel_m)
-    size_m = np.clip(min(room_m / _SPACING_PX, _COARSEST_M), finest_m, MAX_REDUCTION / 2 * finest_m)
+    size_m = np.clip(min(mean_spacing_m / _SPACING_PX, _COARSEST_M), finest_m, MAX_REDUCTION / 2 * finest_m)
     return Resampled.at(mosaic, Length(float(size_m), "m")).through_overview()
 
 
@@ -175,7 +179,7 @@ def _read(
     crown_px = vigour = np.empty(0)
     if len(trees):
         places = to_places(trees_px[trees])
-        reach_px, limits = ray_limits(Cloud(to_places(trees_px[box.holds(trees_px)])), places, _LONGEST_RAY_PX)
+        reach_px, limits = ray_limits(PointSet(to_places(trees_px[box.holds(trees_px)])), places, _LONGEST_RAY_PX)
         rays = sample_rays(patch, places - complex(*box[:2]), reach_px)
         crown_px, vigour = measure_crowns(rays, limits, mosaic.band_names, mosaic.ranges)
     reach_px = np.full(len(probes), min(0.55 * room_px, _LONGEST_RAY_PX))

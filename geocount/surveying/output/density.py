@@ -44,7 +44,7 @@ def write_density(found: Findings, path: Path) -> None:
         inside = features.geometry_mask([ground], *fine, invert=True)
         seen = inside.reshape(height, _SUBCELLS, width, _SUBCELLS).mean(axis=(1, 3), dtype=np.float32)
     seen = np.maximum(seen, (counts > 0) / _SUBCELLS**2)
-    sigma = max(_SMOOTHING * trees.room_m / cell_m, 1)
+    sigma = max(_SMOOTHING * trees.mean_spacing_m / cell_m, 1)
     counts, share = (gaussian_filter(values, sigma, mode="constant") for values in (counts, seen))
     per_ha = np.where(seen > 0, counts / np.maximum(share, 1e-6) / ((size / scale).prod() / 1e4), NODATA)
     profile = {"nodata": NODATA, "compress": "deflate", "tiled": True}

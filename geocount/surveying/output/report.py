@@ -13,11 +13,11 @@ from geocount.arrays import Array
 from geocount.raster.grid import crs_name
 from geocount.surveying.audit.corrections import Audit
 from geocount.surveying.change.pairing import NO_TREE
-from geocount.surveying.cloud import to_places, to_xy
 from geocount.surveying.findings import Findings
 from geocount.surveying.imagery.scan import Picture
 from geocount.surveying.output.styles import COLOURS, render
 from geocount.surveying.output.tables import Tables
+from geocount.surveying.point_set import to_places, to_xy
 
 _PICTURE_BYTES = 6_000_000
 # Past these, the map leaves out each tree's details, and then the rows, to keep the file small enough to mail.
@@ -112,7 +112,7 @@ def _map(found: Findings, tables: Tables, audit: Audit) -> dict[str, Any]:
     everything = everything if len(everything) else np.zeros(1, complex)
     corner = complex(everything.real.min(), everything.imag.max())
     extent_m = max(np.ptp(everything.real), np.ptp(everything.imag), 1)
-    dtype, unit_m = ("<u2", extent_m / 65_000) if extent_m < 65_000 * found.trees.room_m / 20 else ("<u4", 0.02)
+    dtype, unit_m = ("<u2", extent_m / 65_000) if extent_m < 65_000 * found.trees.mean_spacing_m / 20 else ("<u4", 0.02)
 
     def units(places: Array) -> Array:
         return to_xy((places - corner).conj() / unit_m)
@@ -180,7 +180,7 @@ def _map(found: Findings, tables: Tables, audit: Audit) -> dict[str, Any]:
     core = units(found.trees.places if count else everything)
     return {
         "unit_m": unit_m,
-        "room": found.trees.room_m / unit_m,
+        "room": found.trees.mean_spacing_m / unit_m,
         "view": np.percentile(core, (0.05, 99.95), axis=0).ravel().tolist(),
         "layers": [layer for layer in layers if layer["count"]],
         "blocks": outlines(found.blocks.shapes),

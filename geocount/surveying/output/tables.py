@@ -13,10 +13,10 @@ from geocount.raster.grid import reproject
 from geocount.surveying.audit.corrections import Audit
 from geocount.surveying.change.ids import id_column
 from geocount.surveying.change.pairing import NO_TREE
-from geocount.surveying.cloud import to_places
 from geocount.surveying.findings import Findings
 from geocount.surveying.imagery.crowns import far_below
 from geocount.surveying.planting.pattern import IRREGULAR
+from geocount.surveying.point_set import to_places
 from geocount.vector.writing import point_frame
 
 _LEAST_VIGOUR_DROP = 0.03

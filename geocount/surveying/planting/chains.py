@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from geocount.arrays import Array, Mask
-from geocount.surveying.cloud import Cloud, groups, pick, unit
 from geocount.surveying.planting.lattice import Lattice
+from geocount.surveying.point_set import PointSet, groups, pick, unit
 
 # How many steps ahead each pass looks for the rest of a row, and how far aside that may lie. Sure links go first.
 _PASSES = (((1.5, 3), 0.42), ((1.5,), 0.54), ((5, 8), 0.42), ((12, 17), 0.42))
@@ -59,7 +59,7 @@ def _reversed(ahead: Array) -> Array:
     return behind
 
 
-def link_neighbours(trees: Cloud, lattice: Lattice) -> Chains:
+def link_neighbours(trees: PointSet, lattice: Lattice) -> Chains:
     """Join the trees that stand one step apart, and sharpen the steps by those links."""
     kin = (lattice.planting[trees.neighbours] == lattice.planting[:, None]) & (lattice.planting >= 0)[:, None]
     for _ in range(2):
@@ -102,7 +102,7 @@ def _join(ahead: Array, tails: Array, heads: Array, cost: Array) -> None:
         tails, heads = tails[free], heads[free]
 
 
-def bridge(trees: Cloud, chains: Chains) -> Chains:
+def bridge(trees: PointSet, chains: Chains) -> Chains:
     """Join the ends of chains that line up, however many trees are missing between them."""
     lattice, site = chains.lattice, chains.site
     ahead, steps = chains.ahead.copy(), chains.steps.copy()
@@ -111,7 +111,7 @@ def bridge(trees: Cloud, chains: Chains) -> Chains:
         tails, heads = (np.flatnonzero((ends < 0) & (lattice.planting >= 0)) for ends in (ahead, _reversed(ahead)))
         if not len(tails) or not len(heads):
             break
-        starts = Cloud(site[heads])
+        starts = PointSet(site[heads])
         near = np.hstack([starts.around(site[tails] + reach * lattice.step[tails], 6) for reach in reaches])
         tails, heads = np.repeat(tails, near.shape[1]), heads[near.ravel()]
         # On an arc, the chord runs along the mean of the two ends' directions.

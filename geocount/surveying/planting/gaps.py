@@ -6,10 +6,10 @@ import numpy as np
 
 from geocount.arrays import Array, Mask
 from geocount.points.neighbours import unrivalled
-from geocount.surveying.cloud import Cloud, pick, to_xy, unit
 from geocount.surveying.planting.chains import between
 from geocount.surveying.planting.pattern import Pattern
 from geocount.surveying.planting.unplanted import Vacancies, unplanted
+from geocount.surveying.point_set import PointSet, pick, to_xy, unit
 
 _STEPS_PAST_A_ROW = 3
 # A site nearer than this share of a step to any tree is taken.
@@ -36,7 +36,7 @@ class Sites:
         return Sites(*(values[which] for values in vars(self).values()))
 
 
-def vacant_sites(trees: Cloud, pattern: Pattern) -> Sites:
+def vacant_sites(trees: PointSet, pattern: Pattern) -> Sites:
     """Every site in or just past a row that has no tree."""
     chains, step = pattern.chains, pattern.chains.lattice.step
     tails = np.flatnonzero((chains.ahead >= 0) & (chains.steps > 1))
@@ -54,7 +54,7 @@ def vacant_sites(trees: Cloud, pattern: Pattern) -> Sites:
     return sites[(trees.nearest(sites.places)[0] > _CLEARANCE * step_m) & _distinct(sites, step_m)]
 
 
-def are_gaps(trees: Cloud, pattern: Pattern, sites: Sites, plantable: Mask) -> Mask:
+def are_gaps(trees: PointSet, pattern: Pattern, sites: Sites, plantable: Mask) -> Mask:
     """Which vacant sites lack a tree that belongs there. `plantable` rules out ground unseen or outside the blocks."""
     if not len(sites):
         return plantable
@@ -63,7 +63,7 @@ def are_gaps(trees: Cloud, pattern: Pattern, sites: Sites, plantable: Mask) -> M
     # Where a road or the boundary grazes a row, it leaves a long run with no row beyond it.
     run = np.where(sites.bridged, pattern.chains.steps[sites.beside] - 1, 2 * np.abs(sites.steps))
     grazed = inside & (run >= _LONG_RUN)
-    grazed[grazed] = ~_flanked(Cloud(np.r_[trees.places, sites.places[inside]]), pattern, sites[grazed])
+    grazed[grazed] = ~_flanked(PointSet(np.r_[trees.places, sites.places[inside]]), pattern, sites[grazed])
     inside &= plantable
 
     step_m, row_spacing_m = np.abs(pattern.chains.lattice.step[sites.beside]), pattern.row_spacing_m[sites.beside]
@@ -75,7 +75,7 @@ def are_gaps(trees: Cloud, pattern: Pattern, sites: Sites, plantable: Mask) -> M
     return gap
 
 
-def _on_seam(trees: Cloud, pattern: Pattern, sites: Sites) -> Mask:
+def _on_seam(trees: PointSet, pattern: Pattern, sites: Sites) -> Mask:
     """Where two plantings meet, the slack between them is no gap.
 
     A pattern looks the same turned half round about any of its sites, and two patterns do not.
@@ -105,7 +105,7 @@ def _distinct(sites: Sites, step_m: Array) -> Mask:
     return keep
 
 
-def _surrounded(trees: Cloud, pattern: Pattern, sites: Sites) -> Mask:
+def _surrounded(trees: PointSet, pattern: Pattern, sites: Sites) -> Mask:
     """Whether each site past the end of a row still lies within its planting, or on its edge."""
     lattice, near = pattern.chains.lattice, trees.around(sites.places, 48)
     offsets = pattern.chains.site[near] - sites.places[:, None]
@@ -124,7 +124,7 @@ def _surrounded(trees: Cloud, pattern: Pattern, sites: Sites) -> Mask:
     return surrounded
 
 
-def _flanked(standing: Cloud, pattern: Pattern, sites: Sites) -> Mask:
+def _flanked(standing: PointSet, pattern: Pattern, sites: Sites) -> Mask:
     """Whether a row runs on both sides of each site."""
     aside = 1j * unit(pattern.chains.lattice.step[sites.beside]) * pattern.row_spacing_m[sites.beside]
     flanked: Mask = np.all(

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from geocount.arrays import Array, Mask
-from geocount.surveying.cloud import Cloud, batches, pick, unit
+from geocount.surveying.point_set import PointSet, batches, pick, unit
 
 MIN_TREES = 16
 _TREES_PER_WINDOW = 14
@@ -35,12 +35,12 @@ class Lattice:
     planting: Array
 
 
-def find_lattice(trees: Cloud) -> Lattice:
+def find_lattice(trees: PointSet) -> Lattice:
     none = Lattice(np.ones(len(trees), complex), np.ones(len(trees)), np.full(len(trees), -1))
     if len(trees) < MIN_TREES:
         return none
     # A small site can afford a window at nearly every tree.
-    centres = Cloud(trees.places[trees.sample(int(np.clip(len(trees) // 3000, 4, _TREES_PER_WINDOW)))])
+    centres = PointSet(trees.places[trees.sample(int(np.clip(len(trees) // 3000, 4, _TREES_PER_WINDOW)))])
     windows = trees.around(centres.places, 2 * _WINDOW_TREES)
     peaks = [_peaks(trees.offsets[windows[part, :_WINDOW_TREES]]) for part in batches(len(windows), 512)]
     steps, support = (np.concatenate(parts) for parts in zip(*peaks, strict=True))
@@ -51,7 +51,7 @@ def find_lattice(trees: Cloud) -> Lattice:
     spacing_m = np.concatenate(
         [_row_spacing_m(trees.places[windows[part]], step[part]) for part in batches(len(step), 2048)]
     )
-    centres = Cloud(centres.places[regular])
+    centres = PointSet(centres.places[regular])
     # Beside a road, a window takes the road's width for the distance between rows.
     near = centres.around(centres.places, 16)
     others_m = np.where(planting[near] == planting[:, None], spacing_m[near], spacing_m[:, None])
@@ -114,7 +114,7 @@ def _peaks(offsets: Array) -> tuple[Array, Array]:
     return np.hstack(steps).astype(complex), np.column_stack(support)
 
 
-def _plantings(centres: Cloud, steps: Array, support: Array) -> tuple[Array, Array]:
+def _plantings(centres: PointSet, steps: Array, support: Array) -> tuple[Array, Array]:
     """The row step and the planting of each window. The best supported windows grow first."""
     length_m = np.abs(steps)
     usable: Mask = (support >= _LEAST_SUPPORT) & (support >= 0.6 * support.max(axis=1, keepdims=True))

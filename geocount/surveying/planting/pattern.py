@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from geocount.arrays import Array, Mask
-from geocount.surveying.cloud import Cloud, group_mean, unit
 from geocount.surveying.planting.chains import Chains, bridge, link_neighbours
 from geocount.surveying.planting.lattice import MIN_TREES, find_lattice
+from geocount.surveying.point_set import PointSet, group_mean, unit
 
 IRREGULAR = "irregular"
 # Order runs from 0 to 1. A planting needs the first on average, and a place within it the second.
@@ -27,7 +27,7 @@ class Pattern:
     row_spacing_m: Array
 
 
-def find_pattern(trees: Cloud) -> Pattern:
+def find_pattern(trees: PointSet) -> Pattern:
     count = len(trees)
     nearest_m = np.abs(trees.offsets[:, 0]).astype(float) if count > 1 else np.full(count, np.nan)
     lattice = find_lattice(trees)
@@ -53,7 +53,7 @@ def find_pattern(trees: Cloud) -> Pattern:
     # A row that clips a corner is short, but continues the pattern of the rows beside it.
     in_row = regular & ((size >= 3) | _continues(trees, chains, size >= 3))
     chains = chains.cut(~in_row | ~in_row[chains.ahead])
-    off_pattern = ~in_row & (_smooth(trees, in_row) >= 0.6) & (nearest_m < 5 * trees.room_m)
+    off_pattern = ~in_row & (_smooth(trees, in_row) >= 0.6) & (nearest_m < 5 * trees.mean_spacing_m)
 
     linked = chains.ahead >= 0
     spacing_m = np.where(linked, np.abs(trees.places[chains.ahead] - trees.places) / chains.steps, nearest_m)
@@ -64,12 +64,12 @@ def find_pattern(trees: Cloud) -> Pattern:
     return Pattern(chains, in_row, off_pattern, beside, kind, spacing_m, np.where(in_row, row_spacing_m, np.nan))
 
 
-def _smooth(trees: Cloud, values: Array) -> Array:
+def _smooth(trees: PointSet, values: Array) -> Array:
     smooth: Array = (values[trees.neighbours].sum(axis=1) + values) / (trees.neighbours.shape[1] + 1)
     return smooth
 
 
-def _across(trees: Cloud, chains: Chains, side: complex) -> tuple[Array, Array]:
+def _across(trees: PointSet, chains: Chains, side: complex) -> tuple[Array, Array]:
     """Each tree's neighbour in the next row on one side, or -1, and the way to it in steps (along + across * 1j)."""
     lattice = chains.lattice
     other = trees.nearest(chains.site + side * unit(lattice.step) * lattice.row_spacing_m)[1]
@@ -92,7 +92,7 @@ def _order(places: Array, chains: Chains) -> Array:
     return np.minimum(order, 0.6 + 0.2 * order)
 
 
-def _continues(trees: Cloud, chains: Chains, in_long_row: Mask) -> Mask:
+def _continues(trees: PointSet, chains: Chains, in_long_row: Mask) -> Mask:
     """Whether each other tree stands where two trees of long rows, in line with it, would put a third."""
     rest = np.flatnonzero(~in_long_row & (chains.lattice.planting >= 0))
     near = trees.neighbours[rest]
@@ -106,7 +106,7 @@ def _continues(trees: Cloud, chains: Chains, in_long_row: Mask) -> Mask:
     return continues
 
 
-def _kinds(trees: Cloud, chains: Chains, known: Mask, across: Array) -> tuple[Array, Array]:
+def _kinds(trees: PointSet, chains: Chains, known: Mask, across: Array) -> tuple[Array, Array]:
     """The name of the pattern around each tree, and the distance between its rows."""
     lattice = chains.lattice
     weight = _smooth(trees, _smooth(trees, known))

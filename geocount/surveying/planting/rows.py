@@ -8,9 +8,9 @@ from scipy.sparse import coo_array, eye_array
 from scipy.sparse.linalg import spsolve
 
 from geocount.arrays import Array
-from geocount.surveying.cloud import Cloud, group_mean, to_xy, unit
 from geocount.surveying.planting.gaps import Sites
 from geocount.surveying.planting.pattern import Pattern
+from geocount.surveying.point_set import PointSet, group_mean, to_xy, unit
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ def end_at_roads(pattern: Pattern, gaps: Sites) -> tuple[Pattern, Sites]:
         return pattern, gaps
     turn = np.abs(step[chains.ahead[tails]] / step[tails] - 1)
     fits = (chains.misfit(tails) < 0.3 + 0.02 * chains.steps[tails]) & (turn < 0.04 + 0.03 * chains.steps[tails])
-    near = Cloud(chains.site[tails]).around(chains.site[tails], 7)
+    near = PointSet(chains.site[tails]).around(chains.site[tails], 7)
     cut = np.zeros(len(step), bool)
     cut[tails] = fits[near].mean(axis=1) < 0.7
     # A gap past the middle of a link that is cut goes with the far side.

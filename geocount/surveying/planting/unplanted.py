@@ -6,7 +6,7 @@ import numpy as np
 
 from geocount.arrays import Array, Mask
 from geocount.points.neighbours import unrivalled
-from geocount.surveying.cloud import Cloud, to_xy, unit
+from geocount.surveying.point_set import PointSet, to_xy, unit
 
 # Lengths are in tree spacings. For a road, then for a track that takes a tree from only some rows: the room that
 # it keeps from every tree, its least length, and how many sites a walk along it could hop to.
@@ -40,32 +40,34 @@ class Vacancies:
     loss_rate: Array
 
     @property
-    def room_m(self) -> Array:
-        room_m: Array = np.sqrt(self.step_m * self.row_spacing_m)
-        return room_m
+    def mean_spacing_m(self) -> Array:
+        mean_spacing_m: Array = np.sqrt(self.step_m * self.row_spacing_m)
+        return mean_spacing_m
 
 
-def unplanted(trees: Cloud, sites: Vacancies) -> Mask:
+def unplanted(trees: PointSet, sites: Vacancies) -> Mask:
     count = len(sites.places)
     return _unplanted(trees, _with_open_ground(trees, sites))[:count] if count > 1 else np.zeros(count, bool)
 
 
-def _with_open_ground(trees: Cloud, sites: Vacancies) -> Vacancies:
+def _with_open_ground(trees: PointSet, sites: Vacancies) -> Vacancies:
     """Add stepping stones over the treeless ground beyond the sites: a road need not keep to the pattern."""
     known, origin, clearance_m = [sites.places], [np.arange(len(sites.places))], [sites.clearance_m]
     source = np.flatnonzero(sites.inside)
-    front, room_m, first = sites.places[source], sites.room_m, Cloud(sites.places)
+    front, mean_spacing_m, first = sites.places[source], sites.mean_spacing_m, PointSet(sites.places)
     ring = np.exp(2j * np.pi * np.arange(_HEADINGS) / _HEADINGS)
     for _ in range(_STONES):
-        places = (front[:, None] + room_m[source, None] * ring).ravel()
+        places = (front[:, None] + mean_spacing_m[source, None] * ring).ravel()
         source = np.repeat(source, len(ring))
         clear_m = trees.nearest(places)[0]
         free = np.flatnonzero(clear_m > sites.lane_m[source] + 0.17 * sites.step_m[source])
-        for taken in (first, Cloud(np.concatenate([places[:0], *known[1:]]))):
-            free = free[taken.nearest(places[free])[0] > 0.75 * room_m[source[free]]]
+        for taken in (first, PointSet(np.concatenate([places[:0], *known[1:]]))):
+            free = free[taken.nearest(places[free])[0] > 0.75 * mean_spacing_m[source[free]]]
         if not len(free):
             break
-        free = free[unrivalled(to_xy(places[free]), clear_m[free], 0.6 * float(np.median(room_m[source[free]])))]
+        free = free[
+            unrivalled(to_xy(places[free]), clear_m[free], 0.6 * float(np.median(mean_spacing_m[source[free]])))
+        ]
         known.append(places[free])
         origin.append(source[free])
         clearance_m.append(clear_m[free])
@@ -77,12 +79,12 @@ def _with_open_ground(trees: Cloud, sites: Vacancies) -> Vacancies:
     return replace(grown, inside=np.where(stone, grown.clearance_m < _OPEN_GROUND * grown.lane_m, grown.inside))
 
 
-def _unplanted(trees: Cloud, sites: Vacancies) -> Mask:
+def _unplanted(trees: PointSet, sites: Vacancies) -> Mask:
     count = len(sites.places)
-    near = Cloud(sites.places).around(sites.places, 21)[:, 1:]
+    near = PointSet(sites.places).around(sites.places, 21)[:, 1:]
     start, end = np.repeat(np.arange(count), near.shape[1]), near.ravel()
     wide_m = np.maximum(sites.step_m, sites.row_spacing_m)
-    reach_m = np.maximum(_HOP_AHEAD * sites.room_m, 1.6 * wide_m)
+    reach_m = np.maximum(_HOP_AHEAD * sites.mean_spacing_m, 1.6 * wide_m)
     hop = sites.places[end] - sites.places[start]
     close = (np.abs(hop) < reach_m[start]) & (sites.inside[start] | sites.inside[end])
     start, end, hop = start[close], end[close], hop[close]
@@ -90,16 +92,16 @@ def _unplanted(trees: Cloud, sites: Vacancies) -> Mask:
     depth, road = sites.clearance_m / wide_m, np.zeros(count, bool)
     for least_width, least_length, choices in _STRIPS:
         # Where many trees have died, chance alone strings gaps together, so a road has to be longer.
-        branching = np.clip(sites.loss_rate * choices * wide_m / sites.room_m, 0.01, 0.9)
+        branching = np.clip(sites.loss_rate * choices * wide_m / sites.mean_spacing_m, 0.01, 0.9)
         needed = np.clip(_CHANCE / np.log(branching), least_length, 4 * least_length)
         clear = width > least_width
-        hops = start[clear], end[clear], (hop / sites.room_m[start])[clear]
+        hops = start[clear], end[clear], (hop / sites.mean_spacing_m[start])[clear]
         road |= _strip_length(sites, *hops, 1 + 0.4 * (depth > _BROAD), needed.max()) >= needed
     road &= sites.inside
     road[road] = ~_roadside(trees, sites, road) | (depth[road] > _BROAD)
 
     if (deep := np.flatnonzero(sites.inside & (depth > _DEEPEST_PATCH))).size:
-        distance_m, centre = Cloud(sites.places[deep]).nearest(sites.places)
+        distance_m, centre = PointSet(sites.places[deep]).nearest(sites.places)
         road |= distance_m < sites.clearance_m[deep][centre] + 0.5 * wide_m
     return road
 
@@ -122,16 +124,16 @@ def _strip_length(sites: Vacancies, start: Array, end: Array, hop: Array, weight
     return longest
 
 
-def _roadside(trees: Cloud, sites: Vacancies, road: Mask) -> Mask:
+def _roadside(trees: PointSet, sites: Vacancies, road: Mask) -> Mask:
     """Which of the `road` sites are only gaps beside it: trees stand as near to its middle as they do."""
-    places, room_m = sites.places[road], sites.room_m[road, None]
+    places, mean_spacing_m = sites.places[road], sites.mean_spacing_m[road, None]
     if not len(places):
         return np.zeros(0, bool)
-    along_road = places[Cloud(places).around(places, 32)] - places[:, None]
-    weight = np.abs(along_road) < 6 * room_m
+    along_road = places[PointSet(places).around(places, 32)] - places[:, None]
+    weight = np.abs(along_road) < 6 * mean_spacing_m
     middle = (along_road * weight).sum(axis=1, keepdims=True) / weight.sum(axis=1, keepdims=True)
     spread = (along_road - middle) ** 2 * weight
-    turn = np.sqrt(unit(spread.sum(axis=1, keepdims=True))).conj() / room_m
+    turn = np.sqrt(unit(spread.sum(axis=1, keepdims=True))).conj() / mean_spacing_m
     aside = (-middle * turn).imag
     offsets = trees.places[trees.around(places, 32)] - places[:, None]
     standing = (offsets - middle) * turn

@@ -15,8 +15,8 @@ from geocount.labels.files import labels_for, read_labels
 from geocount.labels.labels import Frame, place, tree_centres
 from geocount.options import named_files
 from geocount.raster.grid import LON_LAT, Grid, crs_name, horizontal, on_earth, reproject
-from geocount.surveying.cloud import Cloud, to_places
 from geocount.surveying.plane import Plane
+from geocount.surveying.point_set import PointSet, to_places
 from geocount.vector.layers import read_layer
 from geocount.vector.record import read_record
 from geocount.vector.tables import _find_layout, table_rows
@@ -30,7 +30,7 @@ _LABEL_SUFFIXES = (*_TABLE_SUFFIXES, ".txt", ".xml")
 
 
 @dataclass(frozen=True)
-class Points:
+class TreeLayer:
     """`attributes` has a row for each point."""
 
     name: str
@@ -42,7 +42,7 @@ class Points:
     def __len__(self) -> int:
         return len(self.points)
 
-    def __getitem__(self, which: Array) -> Points:
+    def __getitem__(self, which: Array) -> TreeLayer:
         return replace(self, points=self.points[which], attributes=self.attributes[which].reset_index(drop=True))
 
     def on(self, plane: Plane) -> Array:
@@ -52,14 +52,14 @@ class Points:
             raise InputError(f"{self.name} has points that lie outside its CRS; assign the CRS that it was made in.")
         return places
 
-    def joined(self, other: Points) -> Points:
+    def joined(self, other: TreeLayer) -> TreeLayer:
         points = np.concatenate([self.points, reproject(other.points, other.crs, self.crs)])
         return replace(
             self, points=points, attributes=pandas.concat([self.attributes, other.attributes], ignore_index=True)
         )
 
 
-def read_points(location: Any, grids: list[Grid], what: str) -> Points:
+def read_trees(location: Any, grids: list[Grid], what: str) -> TreeLayer:
     """Points, crown outlines or boxes. Those with no CRS are placed on `grids`, of the rasters called `what`."""
     path = next(map(Path, named_files(location)), None)
     if path and path.suffix.lower() in _LABEL_SUFFIXES:
@@ -87,7 +87,7 @@ def read_points(location: Any, grids: list[Grid], what: str) -> Points:
         logger.warning("%d point(s) of %s lie exactly on another, and are counted; delete any copies.", copies, name)
     if crs and horizontal(crs).is_geographic and np.abs(points[:, 1]).max(initial=0) > 90:
         raise InputError(f"{name} has latitudes above 90; put longitude first, or assign the CRS that it was made in.")
-    return Points(name, points, crs, attributes, read_record(location) or {})
+    return TreeLayer(name, points, crs, attributes, read_record(location) or {})
 
 
 def _table_attributes(path: Path, count: int) -> Any:
@@ -116,13 +116,13 @@ def recorded_pixel_size_m(location: Any) -> float | None:
     return grids[0].resolution_m if grids and grids[0].plain else None
 
 
-def plane_for(trees: Points, grids: list[Grid], other_crs: str | None, unit_m: float | None) -> Plane:
+def plane_for(trees: TreeLayer, grids: list[Grid], other_crs: str | None, unit_m: float | None) -> Plane:
     """Points with no CRS take that of their raster, or else `other_crs`."""
     grids = grids or [Grid.from_json(raster["grid"]) for raster in trees.record.get("rasters", ())]
     crs, points = trees.crs or (grids[0].crs if grids else None), trees.points
     if crs is None and not grids and unit_m is None:
         # No two trees stand a hundredth of any other unit apart.
-        degrees = len(points) > 1 and Cloud(to_places(points)).room_m < 0.01
+        degrees = len(points) > 1 and PointSet(to_places(points)).mean_spacing_m < 0.01
         if degrees or (other_crs and not horizontal(other_crs).is_geographic):
             crs = LON_LAT if degrees else other_crs
             logger.warning("%s has no CRS, so it is taken to be in %s.", trees.name, crs_name(crs))

@@ -53,7 +53,7 @@ def pick(table: Array, columns: Array) -> Array:
     return chosen
 
 
-class Cloud:
+class PointSet:
     def __init__(self, places: Array) -> None:
         self.places = places
         self.index = index(to_xy(places))
@@ -87,7 +87,7 @@ class Cloud:
         return offsets
 
     @cached_property
-    def room_m(self) -> float:
+    def mean_spacing_m(self) -> float:
         """The side of the square of ground that a typical tree has to itself, whatever the pattern."""
         if len(self) < 2:
             return _USUAL_SPACING_M
