@@ -11,6 +11,7 @@ from geocount.evaluation.layers import Aligned, align
 from geocount.evaluation.metrics import Matching, measure
 from geocount.evaluation.published import check_metrics, published_scores
 from geocount.evaluation.review import review_rows
+from geocount.files import claim
 from geocount.labels.files import LabelFinder, label_files, labels_for, read_labels
 from geocount.labels.labels import Labels
 from geocount.options import Length, PathArg, named_files, named_folder, parse_length, parse_metres
@@ -54,6 +55,20 @@ def evaluate(
     length = None if within is None else parse_length(within, "--within", pixels=True)
     pixel_size_m = parse_metres(pixel_size, "--pixel-size")
     target = None if output is None else Path(output).expanduser()
+    with claim(*filter(None, [target])):
+        return _evaluate(points, labels, target, length, area, metrics, pixel_size_m, overwrite)
+
+
+def _evaluate(
+    points: Any,
+    labels: Any,
+    target: Path | None,
+    length: Length | None,
+    area: Any,
+    metrics: str,
+    pixel_size_m: float | None,
+    overwrite: bool,
+) -> dict[str, Any]:
     pairs = _pairs(points, labels)
     if target is not None:
         inputs = named_files(area, *(found for found, _ in pairs), *(own.name for _, own in pairs if own))

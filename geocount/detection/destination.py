@@ -2,22 +2,24 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+
+lazy import geopandas
 
 from geocount.detection.schedule.journal import Journal
 from geocount.errors import InputError, OutputError
-from geocount.files import check_writable, digest, output_folder, write_bytes
+from geocount.files import check_writable, claim, digest, output_folder, write_output
 from geocount.options import PathArg
 from geocount.raster.batch import output_stems
 from geocount.raster.grid import on_earth
 from geocount.raster.mosaic import Mosaic
 from geocount.raster.sources import Source, is_raster_name
+from geocount.vector.names import DOUBTFUL
 from geocount.vector.record import read_record
-from geocount.vector.writing import check_crs, check_output, write_layer
+from geocount.vector.writing import StyledLayer, check_crs, check_output, named_style, write_layer
 
 
 @dataclass(frozen=True)
@@ -45,13 +47,21 @@ class Destination:
                         "so one layer cannot hold both; end -o with /."
                     )
 
-    def write_trees(self, frame: Any, record: dict[str, Any], path: Path) -> None:
-        write_layer(frame, path, style="trees", record=record)
+    def write_trees(
+        self,
+        frame: geopandas.GeoDataFrame,
+        record: Mapping[str, object],
+        path: Path,
+        doubtful: geopandas.GeoDataFrame | None = None,
+    ) -> None:
+        """`doubtful` holds the places to check, each with its ``reason``. Only a GeoPackage has room for them."""
+        extra = {} if doubtful is None else {DOUBTFUL: StyledLayer(doubtful, "MultiPolygon", named_style(DOUBTFUL))}
+        write_layer(frame, path, style="trees", record=record, extra=extra)
         self.journal.note_written(path)
 
     def write_preview(self, png: bytes) -> None:
         if self.preview:
-            write_bytes(self.preview, png)
+            write_output(self.preview, png)
             self.journal.note_written(self.preview)
 
 
@@ -74,6 +84,7 @@ def open_destination(
             layer = None
         else:
             journal = Journal(layer)
+        stack.enter_context(claim(*filter(None, (layer, picture, *layers.values()))))
         # Comparing each of a folder's outputs with every image would be quadratic; the record check covers images.
         rivals = inputs if layer else [name for name in inputs if not is_raster_name(name)]
         for path in [layer] if layer else layers.values():

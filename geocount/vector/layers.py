@@ -15,7 +15,7 @@ from pyogrio.errors import DataLayerError, DataSourceError
 from geocount.arrays import Array
 from geocount.errors import InputError, reason
 from geocount.raster.grid import horizontal
-from geocount.vector.names import layer_name, readable
+from geocount.vector.names import DOUBTFUL, layer_name, readable
 
 logger = logging.getLogger(__name__)
 
@@ -83,7 +83,7 @@ def _read(plain: Path, path: Path, layer: str | None, kind: str, attributes: boo
     if path.suffix.lower() == ".parquet":
         return geopandas.read_parquet(plain)
     if layer is None:
-        layers = {name: shape for name, shape in pyogrio.list_layers(plain) if shape}
+        layers = {name: shape for name, shape in pyogrio.list_layers(plain) if shape and name != DOUBTFUL}
         if not layers:
             raise ValueError("it holds no geometry")
         names = [_SURVEY_LAYERS[kind]] if {*_SURVEY_LAYERS.values(), "gaps"} <= set(layers) else list(layers)

@@ -7,6 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+# The layer of places to check, which follows the trees in a GeoPackage that `detect` wrote.
+DOUBTFUL = "doubtful"
+
 
 def misread(path: Path) -> bool:
     """Whether pyogrio, which parses every path as a URI, would open some other file."""
@@ -27,5 +30,6 @@ def readable(path: Path) -> Iterator[Path]:
 
 
 def layer_name(path: Path) -> str:
-    """The file's stem, prefixed where a GeoPackage would refuse it."""
-    return path.stem if re.match(r"(?!gpkg|sqlite_|rtree_)\w", path.stem, re.IGNORECASE) else f"trees {path.stem}"
+    """The file's stem, prefixed where a GeoPackage would refuse it or has another use for it."""
+    free = re.match(rf"(?!gpkg|sqlite_|rtree_|layer_styles$|{DOUBTFUL}$)\w", path.stem, re.IGNORECASE)
+    return path.stem if free else f"trees {path.stem}"

@@ -1,4 +1,4 @@
-"""Point layers in every output format, written whole or not at all."""
+"""Layers in every output format, written whole or not at all."""
 
 import csv
 import json
@@ -6,28 +6,41 @@ import shutil
 import sqlite3
 import tempfile
 import warnings
-from collections.abc import Iterable
-from contextlib import closing
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import geopandas
-import pandas
-import pyogrio
 import shapely
-from pyogrio.errors import DataLayerError, DataSourceError
+from numpy.typing import ArrayLike
+lazy import geopandas
+lazy import pandas
+lazy import pyogrio
+lazy from pyogrio.errors import DataLayerError, DataSourceError
 
 from geocount.arrays import Array
 from geocount.errors import InputError, OutputError
-from geocount.files import check_writable, scratch_beside, unwritable, write_bytes
+from geocount.files import (
+    SHAPEFILE_PARTS,
+    check_writable,
+    keep_if_edited,
+    scratch_beside,
+    set_aside,
+    unwritable,
+    vouch_for,
+    write_output,
+)
 from geocount.raster.grid import LON_LAT, on_earth, reproject
+from geocount.vector import geopackage
 from geocount.vector.names import layer_name, misread
 
-FORMATS: dict[str, dict[str, Any]] = {
+# Both are about a millimetre.
+_DEGREE_DECIMALS, _MAP_DECIMALS = 8, 3
+FORMATS: dict[str, dict[str, object]] = {
     # GDAL's default, GeoPackage 1.4, makes QGIS releases still in use warn of partial support.
     ".gpkg": {"driver": "GPKG", "dataset_options": {"VERSION": "1.2"}},
     ".shp": {"driver": "ESRI Shapefile", "encoding": "UTF-8", "layer_options": {"2GB_LIMIT": "YES"}},
-    ".geojson": {"driver": "GeoJSON", "layer_options": {"RFC7946": "YES", "COORDINATE_PRECISION": 8}},
+    ".geojson": {"driver": "GeoJSON", "layer_options": {"RFC7946": "YES", "COORDINATE_PRECISION": _DEGREE_DECIMALS}},
     # FlatGeobuf's index would reorder the trees.
     ".fgb": {"driver": "FlatGeobuf", "layer_options": {"SPATIAL_INDEX": "NO"}},
     ".parquet": {},
@@ -37,12 +50,24 @@ FORMATS: dict[str, dict[str, Any]] = {
 }
 _LON_LAT_FORMATS = (".geojson", ".kml", ".gpx")
 _STYLED_FORMATS = (".gpkg", ".shp", ".geojson", ".fgb", ".parquet")
-# Indexes and projections that would describe the old Shapefile, not the new one.
-_SHAPEFILE_LEFTOVERS = (".qix", ".sbn", ".sbx", ".prj", ".qpj", ".idm", ".ind")
+# These would describe the old Shapefile, not the new one.
+_SHAPEFILE_LEFTOVERS = (".qix", ".sbn", ".sbx", ".qpj", ".idm", ".ind")
 RECORD_KEY = "GEOCOUNT"
 
 
-def point_frame(points: Array, crs: str | None, **columns: Any) -> Any:
+class StyledLayer(NamedTuple):
+    """`qml` is the text of a QGIS style."""
+
+    frame: geopandas.GeoDataFrame
+    geometry_type: str
+    qml: str
+
+
+def named_style(name: str) -> str:
+    return Path(__file__).with_name(f"{name}.qml").read_text("utf-8")
+
+
+def point_frame(points: Array, crs: str | None, **columns: ArrayLike) -> geopandas.GeoDataFrame:
     return geopandas.GeoDataFrame(columns, geometry=shapely.points(points), crs=crs)
 
 
@@ -50,7 +75,7 @@ def check_output(path: Path, *, overwrite: bool, inputs: Iterable[str] = ()) -> 
     if path.suffix.lower() not in FORMATS:
         raise InputError(f"{path} has no known output format; end it with {', '.join(FORMATS)}.")
     check_writable(path, overwrite=overwrite, inputs=inputs)
-    _check_closed(path)
+    geopackage.check_closed(path)
     if path.suffix.lower() == ".shp" and not path.exists():
         for part in filter(Path.exists, map(path.with_suffix, (".prj", ".dbf"))):
             raise OutputError(f"{path} would replace {part.name}, which belongs to another file; choose another name.")
@@ -69,74 +94,111 @@ def record_path(path: Path) -> Path:
 
 
 def write_layer(
-    frame: Any,
+    frame: geopandas.GeoDataFrame,
     path: Path,
     *,
     style: str | None = None,
-    record: dict[str, Any] | None = None,
+    record: Mapping[str, object] | None = None,
     geometry_type: str = "Point",
-) -> None:
-    """Write `frame` as the layer named after the file. A GeoPackage keeps its other layers.
+    extra: Mapping[str, StyledLayer] | None = None,
+) -> Path | None:
+    """Write `frame` as the layer named after the file. Returns where the old file was kept, if it was.
 
-    `style` names a QGIS style to put beside it, unless the user has one there.
+    `style` names a QGIS style to put beside it, unless the user has one there. A GeoPackage keeps its other
+    layers, and also takes the `extra` ones, of which an empty one is left out.
     """
     suffix = path.suffix.lower()
+    with _drafting(path) as draft:
+        if suffix == ".gpkg":
+            _update_geopackage(frame, path, draft, geometry_type, record, extra or {})
+        else:
+            _write(frame, draft, layer_name(path), geometry_type)
+            if record:
+                record_path(draft).write_text(json.dumps(record), "utf-8")
+        if style and suffix in _STYLED_FORMATS and not path.with_suffix(".qml").exists():
+            draft.with_suffix(".qml").write_text(named_style(style), "utf-8")
+        return _publish(draft, path)
+
+
+def write_layers(layers: Mapping[str, StyledLayer], path: Path, record: Mapping[str, object]) -> Path | None:
+    """Write a GeoPackage afresh, with its QGIS styles inside. The first layer carries the record."""
+    with _drafting(path) as draft:
+        for number, (name, layer) in enumerate(layers.items()):
+            _write(layer.frame, draft, name, layer.geometry_type, None if number else record)
+        geopackage.store_styles(draft, {name: layer.qml for name, layer in layers.items()})
+        geopackage.check_closed(path)
+        # A file that geocount last wrote may still hold layers that it only carried over.
+        loses_layers = geopackage.layer_names(path) - geopackage.layer_names(draft)
+        backup = set_aside(path) if loses_layers else None
+        return _publish(draft, path) or backup
+
+
+@contextmanager
+def _drafting(path: Path) -> Iterator[Path]:
+    """Where to write the files that are to become `path`."""
     with scratch_beside(path) as folder, tempfile.TemporaryDirectory() as elsewhere:
-        draft = (Path(elsewhere) if misread(folder) else folder) / f"layer{suffix}"
-        text = json.dumps(record) if record else None
         try:
-            if suffix == ".gpkg":
-                _write_geopackage(frame, path, draft, text, geometry_type)
-            else:
-                _write(frame, draft, layer_name(path), geometry_type)
+            yield (Path(elsewhere) if misread(folder) else folder) / f"layer{path.suffix.lower()}"
         except (DataSourceError, DataLayerError, sqlite3.Error) as error:
             raise unwritable(path, error) from error
-        if text and suffix != ".gpkg":
-            record_path(draft).write_text(text, "utf-8")
-        if style and suffix in _STYLED_FORMATS and not path.with_suffix(".qml").exists():
-            shutil.copyfile(Path(__file__).with_name(f"{style}.qml"), draft.with_suffix(".qml"))
-        parts = [Path(shutil.move(part, folder / part.name)) for part in list(draft.parent.iterdir())]
-
-        _check_closed(path)
-        if suffix == ".shp":  # the .shp goes first and comes back last, so that old and new parts never mix
-            for leftover in (path, *map(path.with_suffix, _SHAPEFILE_LEFTOVERS)):
-                leftover.unlink(missing_ok=True)
-        for part in parts:
-            if part.name != draft.name:
-                part.replace(record_path(path) if part.suffix == ".json" else path.with_suffix(part.suffix))
-        (folder / draft.name).replace(path)
 
 
-class StyledLayer(NamedTuple):
-    frame: Any
-    geometry_type: str
-    qml: str
+def _publish(draft: Path, path: Path) -> Path | None:
+    """Make `draft` the output `path`, and give the files beside it the matching names."""
+    if not draft.parent.parent.samefile(path.parent):  # it was written elsewhere, perhaps on another disk
+        with scratch_beside(path) as folder:
+            for part in draft.parent.iterdir():
+                shutil.copyfile(part, folder / part.name)
+            return _publish(folder / draft.name, path)
+    geopackage.check_closed(path)
+    backup = keep_if_edited(path)
+    if path.exists():
+        record_path(path).unlink(missing_ok=True)
+    if draft.suffix == ".shp":  # the .shp goes first and comes back last, so that old and new parts never mix
+        for old in (path, *map(path.with_suffix, (*SHAPEFILE_PARTS, *_SHAPEFILE_LEFTOVERS))):
+            old.unlink(missing_ok=True)
+    for part in list(draft.parent.iterdir()):
+        if part != draft:
+            part.replace(record_path(path) if part == record_path(draft) else path.with_suffix(part.suffix))
+    draft.replace(path)
+    vouch_for(path)
+    return backup
 
 
-def write_layers(layers: dict[str, StyledLayer], path: Path, record: dict[str, Any]) -> None:
-    """Write a GeoPackage afresh, with its QGIS styles inside. The first layer carries the record."""
-    styles = [
-        {
-            **dict.fromkeys(("f_table_catalog", "f_table_schema"), ""),
-            **{"f_table_name": name, "f_geometry_column": "geom", "styleName": name, "styleQML": layer.qml},
-            **{"styleSLD": "", "useAsDefault": True, "description": "", "owner": "", "ui": "", "update_time": ""},
-        }
-        for name, layer in layers.items()
-    ]
-    with scratch_beside(path) as folder, tempfile.TemporaryDirectory() as elsewhere:
-        draft = (Path(elsewhere) if misread(folder) else folder) / "layers.gpkg"
-        try:
-            for number, (name, layer) in enumerate(layers.items()):
-                metadata = None if number else {RECORD_KEY: json.dumps(record)}
-                _write(layer.frame, draft, name, layer.geometry_type, layer_metadata=metadata)
-            pyogrio.write_dataframe(pandas.DataFrame(styles), draft, "layer_styles", layer_options={"FID": "id"})
-        except (DataSourceError, DataLayerError) as error:
-            raise unwritable(path, error) from error
-        _check_closed(path)
-        Path(shutil.move(draft, folder / "ready.gpkg")).replace(path)
+def _update_geopackage(
+    frame: geopandas.GeoDataFrame,
+    path: Path,
+    draft: Path,
+    geometry_type: str,
+    record: Mapping[str, object] | None,
+    extra: Mapping[str, StyledLayer],
+) -> None:
+    """Write into `draft` the new layers, and all else that `path` holds."""
+    geopackage.check_closed(path)
+    kept = geopackage.layer_names(path) - {layer_name(path).lower(), *extra}
+    if kept == {geopackage.STYLES} and geopackage.styled_layers(path) <= extra.keys():
+        kept = set()
+    if kept:
+        shutil.copyfile(path, draft)
+    _write(frame, draft, layer_name(path), geometry_type, record)
+    for name, layer in extra.items():
+        if len(layer.frame):
+            _write(layer.frame, draft, name, layer.geometry_type)
+            geopackage.store_styles(draft, {name: layer.qml})
+        elif kept:
+            geopackage.drop_layer(draft, name)
+    # pyogrio starts afresh, without a word, on a file that it cannot update.
+    if kept and (lost := kept - geopackage.layer_names(draft)):
+        raise OutputError(f"{path} cannot be updated without losing {', '.join(sorted(lost))}; choose another name.")
 
 
-def _write(frame: Any, path: Path, layer: str, geometry_type: str, **options: Any) -> None:
+def _write(
+    frame: geopandas.GeoDataFrame,
+    path: Path,
+    layer: str,
+    geometry_type: str,
+    record: Mapping[str, object] | None = None,
+) -> None:
     suffix = path.suffix
     if suffix == ".parquet":
         frame.to_parquet(path, index=False)
@@ -148,74 +210,41 @@ def _write(frame: Any, path: Path, layer: str, geometry_type: str, **options: An
         frame = frame.to_crs(LON_LAT)
     if suffix in (".kml", ".gpx") and "id" in frame:  # what a GPS or Google Earth shows as the label
         frame = frame.assign(name=frame["id"].astype(str))
+    layer = {".gpx": "waypoints", ".kml": "trees"}.get(suffix, layer)
+    metadata = {RECORD_KEY: json.dumps(record)} if record else None
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "'crs' was not provided")
-        layer = {".gpx": "waypoints", ".kml": "trees"}.get(suffix, layer)
-        pyogrio.write_dataframe(frame, path, layer=layer, geometry_type=geometry_type, **FORMATS[suffix], **options)
+        pyogrio.write_dataframe(
+            frame, path, layer=layer, geometry_type=geometry_type, layer_metadata=metadata, **FORMATS[suffix]
+        )
 
 
-def _write_csv(frame: Any, path: Path) -> None:
-    table, crs = frame.drop(columns="geometry"), frame.crs and frame.crs.to_wkt()
+def _write_csv(frame: geopandas.GeoDataFrame, path: Path) -> None:
+    table = pandas.DataFrame(frame.drop(columns="geometry"))
+    crs = frame.crs.to_wkt() if frame.crs else None
     points = frame.get_coordinates().to_numpy()
     if on_earth(crs):
-        table["lon"], table["lat"] = reproject(points, crs, LON_LAT).round(8).T
-    if not (crs and frame.crs.is_geographic):
-        table["x"], table["y"] = points.round(3).T
-    _as_text(table).to_csv(path, index=False)
+        table["lon"], table["lat"] = reproject(points, crs, LON_LAT).round(_DEGREE_DECIMALS).T
+    if not (frame.crs and frame.crs.is_geographic):
+        table["x"], table["y"] = points.round(_MAP_DECIMALS).T
+    path.write_bytes(_for_excel(_as_text(table).to_csv(index=False)))
 
 
-def _as_text(table: Any) -> Any:
+def write_table(table: pandas.DataFrame, path: Path) -> Path | None:
+    """A CSV file for spreadsheets, with all text in quotes. Returns where the old file was kept, if it was."""
+    return write_output(path, _for_excel(_as_text(table).to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC)))
+
+
+def _for_excel(text: str) -> bytes:
+    """Excel reads UTF-8 only after a byte order mark, which plain ASCII is better without."""
+    return text.encode("ascii" if text.isascii() else "utf-8-sig")
+
+
+def _as_text(table: pandas.DataFrame) -> pandas.DataFrame:
     """A spreadsheet would run text that starts like a formula."""
-
-    def guarded(values: Any) -> Any:
-        return values.astype("string").str.replace(r"^(?=\s*[=+\-@])", "'", regex=True)
-
+    formula_start = r"^(?=\s*[=+\-@])"
     table = table.copy()
     for name in table.columns:
         if table[name].dtype.kind not in "iufb":
-            table[name] = guarded(table[name])
-    return table.set_axis(guarded(table.columns), axis=1)
-
-
-def write_table(table: Any, path: Path) -> None:
-    """A CSV file for spreadsheets, with all text in quotes."""
-    text = _as_text(table).to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC)
-    # Excel reads UTF-8 only after a byte order mark, which plain ASCII is better without.
-    write_bytes(path, text.encode("ascii" if text.isascii() else "utf-8-sig"))
-
-
-def _check_closed(path: Path) -> None:
-    """Replacing a GeoPackage under a program that is editing it would corrupt it."""
-    if path.suffix.lower() != ".gpkg":
-        return
-    busy = any(path.with_name(path.name + ending).exists() for ending in ("-wal", "-shm", "-journal"))
-    if not busy and path.exists():
-        try:
-            with closing(sqlite3.connect(path, timeout=0)) as database:
-                database.execute("BEGIN IMMEDIATE")
-        except sqlite3.DatabaseError as error:
-            busy = error.sqlite_errorcode == sqlite3.SQLITE_BUSY
-    if busy:
-        raise OutputError(f"{path} is open in another program, such as QGIS; close it there, or choose another name.")
-
-
-def _layer_names(path: Path) -> set[str]:
-    with closing(sqlite3.connect(path)) as database:
-        return {name.lower() for (name,) in database.execute("SELECT table_name FROM gpkg_contents")}
-
-
-def _write_geopackage(frame: Any, path: Path, draft: Path, record: str | None, geometry_type: str) -> None:
-    others: set[str] = set()
-    if path.exists():
-        shutil.copyfile(path, draft)
-        try:
-            others = _layer_names(draft) - {layer_name(path).lower()}
-        except sqlite3.DatabaseError as error:
-            if error.sqlite_errorcode not in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR):
-                raise
-        if not others:
-            draft.unlink()
-    _write(frame, draft, layer_name(path), geometry_type, layer_metadata={RECORD_KEY: record} if record else None)
-    # pyogrio starts afresh, without a word, on a file that it cannot update.
-    if lost := others - _layer_names(draft):
-        raise OutputError(f"{path} cannot be updated without losing {', '.join(sorted(lost))}; choose another name.")
+            table[name] = table[name].astype("string").str.replace(formula_start, "'", regex=True)
+    return table.set_axis(table.columns.astype("string").str.replace(formula_start, "'", regex=True), axis=1)

@@ -12,10 +12,12 @@ import numpy as np
 import pandas
 import pyogrio
 import pytest
-from helpers import CRS, TRANSFORM, layer, listing, write_raster, xy
+import shapely
+from helpers import CRS, TRANSFORM, area, layer, listing, write_raster, xy
 
 import geocount
-from geocount.vector.writing import FORMATS, write_layer
+from geocount.vector.areas import read_area
+from geocount.vector.writing import FORMATS, StyledLayer, named_style, write_layer
 
 
 def read_back(path):
@@ -62,7 +64,14 @@ def test_a_new_shapefile_leaves_no_stale_index_and_keeps_the_style(clean, tmp_pa
     pyogrio.write_dataframe(layer([(0, 0), (1, 1)]), path, layer_options={"SPATIAL_INDEX": "YES"})
     path.with_suffix(".qml").write_text("mine")
     write_layer(clean, path, style="trees")
-    assert listing(tmp_path) == ["t.cpg", "t.dbf", "t.prj", "t.qml", "t.shp", "t.shx"]
+    assert [name for name in listing(tmp_path) if "backup" not in name] == [
+        "t.cpg",
+        "t.dbf",
+        "t.prj",
+        "t.qml",
+        "t.shp",
+        "t.shx",
+    ]
     assert len(geopandas.read_file(path, bbox=tuple(clean.total_bounds))) == len(clean)
     assert path.with_suffix(".qml").read_text() == "mine"
 
@@ -146,3 +155,36 @@ def test_odd_names_reach_only_their_own_files(name, ortho, clean, tmp_path, monk
 def test_a_folder_output_never_replaces_labels(ortho):
     with pytest.raises(geocount.GeocountError, match="may hold labels"):
         geocount.detect(ortho, ortho.parent, overwrite=True)
+
+
+def doubtful(count):
+    frame = area(*[shapely.box(0, 0, 9, 9)] * count).assign(reason="Faint")
+    return {"doubtful": StyledLayer(frame, "MultiPolygon", named_style("doubtful"))}
+
+
+def layers_of(path):
+    return pyogrio.list_layers(path)[:, 0].tolist()
+
+
+@pytest.mark.parametrize("own", [[], ["wells"]])
+def test_the_doubtful_layer_comes_and_goes_beside_a_users_layers(own, tmp_path):
+    path = tmp_path / "t.gpkg"
+    for name in own:
+        layer([(1, 2)]).to_file(path, layer=name)
+    for count in (2, 1):
+        write_layer(layer([(3, 4)]), path, extra=doubtful(count))
+        assert layers_of(path) == [*own, "t", "doubtful", "layer_styles"]
+        assert len(geopandas.read_file(path, layer="doubtful")) == count
+    assert pyogrio.read_dataframe(path, layer="layer_styles")["f_table_name"].tolist() == ["doubtful"]
+    write_layer(layer([(3, 4)]), path, extra=doubtful(0))
+    assert layers_of(path) == ([*own, "t", "layer_styles"] if own else ["t"])
+
+
+@pytest.mark.parametrize("name", ["t.gpkg", "doubtful.gpkg"])
+def test_the_doubtful_layer_is_read_only_when_it_is_named(name, tmp_path):
+    write_layer(layer([(3, 4)])[:0], tmp_path / name, extra=doubtful(1))
+    path = (tmp_path / name).rename(tmp_path / "renamed.gpkg")
+    assert geocount.evaluate(path, layer([(3, 4)]), within=1)["found"] == 0
+    with pytest.raises(geocount.GeocountError, match="holds no polygons"):
+        read_area(path)
+    assert read_area(f"{path}|layername=doubtful").geometries[0].area == 81
