@@ -78,7 +78,9 @@ def named_files(*arguments: object) -> list[str]:
 
 
 def named_folder(argument: object) -> Path | None:
-    return next((Path(name) for name in named_files(argument) if Path(name).is_dir()), None)
+    """The folder of files that an argument names, if it does. A File Geodatabase is a layer, though it is a folder."""
+    paths = map(Path, named_files(argument))
+    return next((path for path in paths if path.is_dir() and path.suffix.lower() != ".gdb"), None)
 
 
 def path_list(paths: Paths) -> list[str]:

@@ -2,37 +2,51 @@
 
 import logging
 from pathlib import Path
-from typing import Any
+from typing import NotRequired, cast
 
 import numpy as np
 
 from geocount.errors import InputError
+from geocount.evaluation.classes import class_scores, keep_class
 from geocount.evaluation.layers import Aligned, align
-from geocount.evaluation.metrics import Matching, measure
+from geocount.evaluation.metrics import Matching, Scores, Tally, measure
+from geocount.evaluation.pairs import pair_layers
 from geocount.evaluation.published import check_metrics, published_scores
 from geocount.evaluation.review import review_rows
 from geocount.files import claim
-from geocount.labels.files import LabelFinder, label_files, labels_for, read_labels
-from geocount.labels.labels import Labels
-from geocount.options import Length, PathArg, named_files, named_folder, parse_length, parse_metres
+from geocount.labels.files import read_points
+from geocount.options import Length, PathArg, named_files, parse_length, parse_metres
 from geocount.points.neighbours import default_within, tree_spacing
+from geocount.progress import Progress
 from geocount.vector.areas import read_area
+from geocount.vector.layers import Layer, LayerArg
+from geocount.vector.record import read_record
 from geocount.vector.writing import check_crs, check_output, point_frame, write_layer
 
 logger = logging.getLogger(__name__)
 
 
+class Evaluation(Scores):
+    by_class: dict[str, Tally]
+    output: str | None
+    tabernik: NotRequired[dict[str, float]]
+    ribera: NotRequired[dict[str, float]]
+
+
 def evaluate(
-    points: Any,
-    labels: Any,
+    points: LayerArg,
+    labels: LayerArg,
     output: PathArg | None = None,
     *,
     within: str | float | None = None,
-    area: Any = None,
+    area: LayerArg | None = None,
+    class_: str | None = None,
+    class_field: str | None = None,
     metrics: str = "standard",
     pixel_size: str | float | None = None,
     overwrite: bool = False,
-) -> dict[str, Any]:
+    progress: Progress | bool = False,
+) -> Evaluation:
     """Match `points` to `labels` one to one. The options are those of ``geocount evaluate``.
 
     Parameters
@@ -43,6 +57,10 @@ def evaluate(
         A layer to write the hits, misses and false alarms to.
     within
         The match distance: "2m", "30px" or a number of metres. By default, a quarter of the label spacing.
+    class_
+        Score only the points of this class, and only its labels if they have it too.
+    class_field
+        The column that holds the labels' classes, if it is not ``class``.
     metrics
         "tabernik" or "ribera" adds that paper's own scores, under its name.
 
@@ -55,71 +73,49 @@ def evaluate(
     length = None if within is None else parse_length(within, "--within", pixels=True)
     pixel_size_m = parse_metres(pixel_size, "--pixel-size")
     target = None if output is None else Path(output).expanduser()
-    with claim(*filter(None, [target])):
-        return _evaluate(points, labels, target, length, area, metrics, pixel_size_m, overwrite)
+    pairs = pair_layers(points, labels)
+    # Reading is one step for each layer, and matching counts as one more.
+    with claim(*filter(None, [target])), Progress.of(progress).stage("Scoring", len(pairs) + 1) as stage:
+        if target is not None:
+            inputs = named_files(area, *(found for found, _ in pairs), *(own.name for _, own in pairs if own))
+            check_output(target, overwrite=overwrite, inputs=inputs)
+        ground = None if area is None else read_area(area)
+        images = []
+        for found, own in pairs:
+            images.append(align(read_points(found), read_record(found), own, ground, pixel_size_m))
+            stage.advance()
+        _check_ground(images, ground)
+        if class_ is not None:
+            images = keep_class(images, class_, class_field)
+
+        unit = _unit(images)
+        comparisons = [image.comparison for image in images]
+        scores, matchings = measure(comparisons, _match_distance(length, images, unit), unit)
+        by_class = class_scores(images, scores["within"], class_field)
+        if target is not None:
+            _write_review(images, matchings, target)
+    published = {}
+    if metrics != "standard":
+        diagonals = [image.diagonal for image in images]
+        published[metrics] = published_scores(metrics, comparisons, scores["within"], diagonals)
+    return cast(Evaluation, {**scores, "by_class": by_class, **published, "output": target and str(target)})
 
 
-def _evaluate(
-    points: Any,
-    labels: Any,
-    target: Path | None,
-    length: Length | None,
-    area: Any,
-    metrics: str,
-    pixel_size_m: float | None,
-    overwrite: bool,
-) -> dict[str, Any]:
-    pairs = _pairs(points, labels)
-    if target is not None:
-        inputs = named_files(area, *(found for found, _ in pairs), *(own.name for _, own in pairs if own))
-        check_output(target, overwrite=overwrite, inputs=inputs)
-    ground = None if area is None else read_area(area)
-    images = [align(found, own, ground, pixel_size_m) for found, own in pairs]
+def _check_ground(images: list[Aligned], ground: Layer | None) -> None:
     comparisons = [image.comparison for image in images]
     if ground and not any(each.found_inside.any() or each.labels_inside.any() for each in comparisons):
         raise InputError(f"{ground.name} holds none of the points or labels; check its CRS, and the layers in QGIS.")
-    if len({image.grid.pixel_m is None for image in images}) > 1:
-        raise InputError(f"Only some layers in {points} have a scale; pass --pixel-size, or score them apart.")
-    unit = "m" if images[0].grid.pixel_m else "px"
-    scores, matchings = measure(comparisons, _match_distance(length, images, unit), unit)
-    if metrics != "standard":
-        scores[metrics] = published_scores(metrics, comparisons, scores["within"], [image.diagonal for image in images])
     if ground is None and len(images) == 1 and images[0].partly_labelled:
         logger.warning(
             "The labels cover only part of the points' ground, so the rest count as false alarms; pass --area."
         )
-    if target is not None:
-        _write_review(images, matchings, target)
-    return {**scores, "output": target and str(target)}
 
 
-def _pairs(points: Any, labels: Any) -> list[tuple[Any, Labels | None]]:
-    points_folder, labels_folder = named_folder(points), named_folder(labels)
-    if points_folder:
-        layers = {stem: files[0] for stem, files in label_files(points_folder).items()}
-        if not layers:
-            raise InputError(f"{points} holds no point layers; give the folder that geocount detect wrote.")
-    else:
-        layers = {"".join(Path(name).stem for name in named_files(points)): points}
-    if labels_folder:
-        finder = LabelFinder(labels_folder)
-        found = {stem: finder.find(labels_folder, stem) for stem in layers}
-        if not any(found.values()):
-            raise InputError(f"{labels} holds no labels named like {points}; layers are paired by their file names.")
-        if points_folder and (unpaired := sorted(finder.labelled_stems() - layers.keys())):
-            logger.warning(
-                "%d label file(s), such as %s, have no points and are not scored.", len(unpaired), unpaired[0]
-            )
-    else:
-        by_image = read_labels(labels)
-        if points_folder and None in by_image and len(layers) > 1:
-            raise InputError(
-                f"{labels} is one layer but {points} holds several; detect into one layer, with -o trees.gpkg."
-            )
-        found = {stem: by_image.get(stem) if len(layers) > 1 else labels_for(by_image, stem) for stem in layers}
-    if bare := [stem for stem, own in found.items() if own is None]:
-        logger.warning("%d layer(s), such as %s, have no labels, which is taken to mean no trees.", len(bare), bare[0])
-    return [(layer, found[stem]) for stem, layer in layers.items()]
+def _unit(images: list[Aligned]) -> str:
+    unscaled = [image.found.name for image in images if image.grid.pixel_m is None]
+    if 0 < len(unscaled) < len(images):
+        raise InputError(f"{unscaled[0]} has no scale, unlike the others; pass --pixel-size, or score them apart.")
+    return "px" if unscaled else "m"
 
 
 def _match_distance(length: Length | None, images: list[Aligned], unit: str) -> float:

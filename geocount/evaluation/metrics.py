@@ -3,12 +3,65 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict
 
 import numpy as np
+lazy from scipy.spatial import KDTree
 
 from geocount.arrays import Array, Mask
 from geocount.points.matching import Pairs, assign, candidates, index
+
+# Detection is also scored at these shares of the match distance.
+_DISTANCE_SHARES = (0.25, 0.5, 0.75, 1)
+
+
+class Rates(TypedDict):
+    precision: float
+    recall: float
+    f1: float
+
+
+class Tally(Rates):
+    hits: int
+    misses: int
+    false_alarms: int
+
+
+class DistanceScores(Tally):
+    """Pooled over the images, and in `image_mean` averaged over them."""
+
+    within: float
+    image_mean: Rates
+
+
+class ImageScores(Tally):
+    name: str
+
+
+class CountErrors(TypedDict):
+    bias_percent: float
+    mae: float
+    rmse: float
+    mape_percent: float
+
+
+class PositionErrors(TypedDict):
+    mean: float | None
+    median: float | None
+    rmse: float | None
+
+
+class Scores(DistanceScores):
+    """docs/evaluate.md explains each."""
+
+    unit: str
+    labels: int
+    found: int
+    count: CountErrors
+    position_error: PositionErrors
+    average_hausdorff: float | None
+    by_distance: list[DistanceScores]
+    images: list[ImageScores]
 
 
 class Matching(NamedTuple):
@@ -38,8 +91,13 @@ class Comparison:
     labels_inside: Mask
 
     @cached_property
-    def indices(self) -> tuple[Any, Any]:
+    def indices(self) -> tuple[KDTree, KDTree]:
         return index(self.found), index(self.labels)
+
+    def only(self, found: Mask, labels: Mask) -> Comparison:
+        return Comparison(
+            self.name, self.found[found], self.labels[labels], self.found_inside[found], self.labels_inside[labels]
+        )
 
     def candidates(self, within: float) -> Pairs:
         return candidates(*self.indices, within)
@@ -59,9 +117,9 @@ class Comparison:
             return None
         found, labels = self.indices
 
-        def mean_distance(source: Any, inside: Mask, target: Any) -> float:
+        def mean_distance(source: KDTree, inside: Mask, target: KDTree) -> float:
             order = source.indices[inside[source.indices]]  # neighbours in turn, which keeps the cache warm
-            return float(target.query(source.data[order], workers=-1)[0].mean())
+            return float(np.mean(target.query(source.data[order], workers=-1)[0]))
 
         return mean_distance(found, self.found_inside, labels) + mean_distance(labels, self.labels_inside, found)
 
@@ -88,55 +146,59 @@ def count_bias(counts: Array) -> Array:
     return bias
 
 
-def _named_rates(values: Array) -> dict[str, float]:
-    return dict(zip(("precision", "recall", "f1"), values.tolist(), strict=True))
+def _named_rates(values: Array) -> Rates:
+    precision, recall, f1 = values.tolist()
+    return {"precision": precision, "recall": recall, "f1": f1}
 
 
-def _detection(counts: Array) -> dict[str, Any]:
+def tally(counts: Array) -> Tally:
     hits, misses, false_alarms = counts.tolist()
     return {"hits": hits, "misses": misses, "false_alarms": false_alarms, **_named_rates(rates(counts))}
 
 
-def measure(images: Sequence[Comparison], within: float, unit: str) -> tuple[dict[str, Any], list[Matching]]:
+def _distance_scores(matchings: Sequence[Matching], within: float) -> DistanceScores:
+    counts = np.array([matching.counts for matching in matchings])
+    return {"within": within, **tally(counts.sum(axis=0)), "image_mean": _named_rates(rates(counts).mean(axis=0))}
+
+
+def _count_errors(counts: Array) -> CountErrors:
+    _, misses, false_alarms = counts.T
+    errors = false_alarms - misses
+    return {
+        "bias_percent": 100 * float(count_bias(counts.sum(axis=0))),
+        "mae": float(np.abs(errors).mean()),
+        "rmse": float(np.sqrt(np.mean(errors**2.0))),
+        "mape_percent": 100 * float(np.abs(count_bias(counts)).mean()),
+    }
+
+
+def _position_errors(distances: Array) -> PositionErrors:
+    if not len(distances):
+        return {"mean": None, "median": None, "rmse": None}
+    rmse = float(np.sqrt(np.mean(distances**2)))
+    return {"mean": float(distances.mean()), "median": float(np.median(distances)), "rmse": rmse}
+
+
+def measure(images: Sequence[Comparison], within: float, unit: str) -> tuple[Scores, list[Matching]]:
     """Every metric, and each image's matching, at `within`. Detection is also given at other distances."""
-    distances = [share * within for share in (0.25, 0.5, 0.75, 1)]
-    possible = [image.candidates(max(distances)) for image in images]
+    possible = [image.candidates(within) for image in images]
     by_distance = {
         distance: [image.judge(pairs[pairs.distance < distance]) for image, pairs in zip(images, possible, strict=True)]
-        for distance in distances
+        for distance in (share * within for share in _DISTANCE_SHARES)
     }
-
-    def detection(distance: float) -> dict[str, Any]:
-        counts = np.array([matching.counts for matching in by_distance[distance]])
-        return {
-            "within": distance,
-            **_detection(counts.sum(axis=0)),
-            "image_mean": _named_rates(rates(counts).mean(axis=0)),
-        }
-
     matchings = by_distance[within]
     counts = np.array([matching.counts for matching in matchings])
-    labelled, found = counts[:, 0] + counts[:, 1], counts[:, 0] + counts[:, 2]
-    offsets = np.concatenate([matching.hits.distance for matching in matchings])
+    hits, misses, false_alarms = counts.sum(axis=0).tolist()
     hausdorff = [value for image in images if (value := image.hausdorff()) is not None]
-    metrics = {
+    scores: Scores = {
         "unit": unit,
-        "labels": int(labelled.sum()),
-        "found": int(found.sum()),
-        **detection(within),
-        "count": {
-            "bias_percent": 100 * float(count_bias(counts.sum(axis=0))),
-            "mae": float(np.abs(found - labelled).mean()),
-            "rmse": float(np.sqrt(np.mean((found - labelled) ** 2.0))),
-            "mape_percent": 100 * float(np.abs(count_bias(counts)).mean()),
-        },
-        "position_error": {
-            "mean": float(offsets.mean()) if len(offsets) else None,
-            "median": float(np.median(offsets)) if len(offsets) else None,
-            "rmse": float(np.sqrt(np.mean(offsets**2))) if len(offsets) else None,
-        },
+        "labels": hits + misses,
+        "found": hits + false_alarms,
+        **_distance_scores(matchings, within),
+        "count": _count_errors(counts),
+        "position_error": _position_errors(np.concatenate([matching.hits.distance for matching in matchings])),
         "average_hausdorff": float(np.mean(hausdorff)) if hausdorff else None,
-        "by_distance": [detection(distance) for distance in distances],
-        "images": [{"name": image.name, **_detection(row)} for image, row in zip(images, counts, strict=True)],
+        "by_distance": [_distance_scores(own, distance) for distance, own in by_distance.items()],
+        "images": [{"name": image.name, **tally(row)} for image, row in zip(images, counts, strict=True)],
     }
-    return metrics, matchings
+    return scores, matchings

@@ -1,14 +1,12 @@
 """Hits, misses and false alarms as rows of a layer."""
 
-from typing import Any
-
 import numpy as np
 
 from geocount.arrays import Array
 from geocount.evaluation.metrics import Comparison, Matching
 
 
-def review_rows(comparison: Comparison, matching: Matching) -> tuple[Array, dict[str, Any]]:
+def review_rows(comparison: Comparison, matching: Matching) -> tuple[Array, dict[str, Array]]:
     """Positions, in the comparison's unit, and their columns. A hit lies where the point was found."""
     found, labels = comparison.found, comparison.labels
     points = np.concatenate([found[matching.hits.found], labels[matching.misses], found[matching.false_alarms]])

@@ -1,69 +1,112 @@
 """Finding an image's label file, and reading it whatever its format."""
 
-import io
+import os
 from collections import defaultdict
 from pathlib import Path
-from typing import Any
 
-from geopandas import GeoDataFrame, GeoSeries
+import numpy as np
+import shapely
 
-from geocount.errors import InputError, reason
-from geocount.labels.annotations import is_yolo, read_coco, read_voc, read_yolo
-from geocount.labels.labels import Frame, Labels, LabelsByImage, tree_centres
-from geocount.vector.layers import VECTOR_SUFFIXES, read_layer, split_layer_name
-from geocount.vector.tables import read_table
+from geocount.errors import InputError
+from geocount.files import is_backup
+from geocount.labels.annotations import YOLO_NAME_FILES, is_yolo, read_coco, read_voc, read_yolo
+from geocount.labels.labels import Labels, LabelsByImage, image_stem
+from geocount.vector.coordinates import read_features
+from geocount.vector.layers import VECTOR_SUFFIXES, Layer, LayerArg, check_count, is_layer, read_layer, sound_layer
+from geocount.vector.names import split_layer_name
+from geocount.vector.tables import TABLE_SUFFIXES
+from geocount.vector.tables import read_text as read_text
 
-_TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".xml")
-MAX_TEXT_BYTES = 500_000_000
+# Beside a layer or a CSV file, a file of the same name with one of these endings is its metadata or its source.
+_LESSER_SUFFIXES = (".txt", ".json", ".xml", ".xlsx", ".xlsm", ".xls", ".ods")
+_LABEL_SUFFIXES = (*VECTOR_SUFFIXES, *TABLE_SUFFIXES, ".json", ".xml")
 
 
-def read_labels(location: Any) -> LabelsByImage:
+def read_points(location: LayerArg, *, image: str | None = None, most: int | None = None) -> Labels:
+    """The trees of any layer, table or label file, with their attributes.
+
+    `image` is the stem of the one wanted, where the file names images. Over `most` trees are refused.
+    """
+    labels = labels_for(read_labels(location, most), image)
+    check_count(labels.name, len(labels), most)
+    return labels
+
+
+def read_labels(location: LayerArg, most: int | None = None) -> LabelsByImage:
     """Read a label file of any kind, or take a GeoDataFrame."""
-    path = None if isinstance(location, GeoDataFrame | GeoSeries) else split_layer_name(location)[0]
-    if path is not None and path.suffix.lower() in _TEXT_SUFFIXES and (labels := _read_text(path)) is not None:
-        return labels
-    layer = read_layer(location, "Point")
-    return {None: Labels(layer.name, tree_centres(layer.geometries, layer.name), (Frame.MAP,), layer.crs)}
+    if isinstance(location, str | os.PathLike):
+        path, sheet = split_layer_name(location)
+        suffix = path.suffix.lower() if path.is_file() else ""
+        if suffix == ".xml":
+            return read_voc(path)
+        if suffix == ".json" and (coco := read_coco(path)) is not None:
+            return coco
+        if suffix == ".txt" and is_yolo(text := read_text(path)):
+            return read_yolo(path, text)
+        if suffix in TABLE_SUFFIXES:
+            return _read_table(path, sheet)
+    return {None: Labels.of(read_layer(location, "Point", attributes=True, most=most))}
 
 
-def _read_bytes(path: Path) -> bytes:
-    try:
-        if path.stat().st_size > MAX_TEXT_BYTES:
-            raise InputError(f"{path} is over the limit of 500 MB for text labels; save it as a GeoPackage.")
-        return path.read_bytes()
-    except OSError as error:
-        raise InputError(f"{path} cannot be read ({reason(error)}); check the path and the file.") from error
+def _read_table(path: Path, sheet: str | None) -> LabelsByImage:
+    table = read_features(path, sheet)
+    if table.images is None:
+        return {None: Labels.of(sound_layer(str(path), table.geometries, table.crs, table.attributes), table.frames)}
+    rows_of = defaultdict(list)
+    for row, (image, placed) in enumerate(zip(table.images, ~shapely.is_missing(table.geometries), strict=True)):
+        # An image that is named without coordinates has no trees.
+        if image or placed:
+            rows_of[image_stem(image)] += [row] * int(placed)
+    if "" in rows_of:
+        raise InputError(f"{path} names an image in only some of its rows; name it in all, or delete that column.")
+    by_image: LabelsByImage = {}
+    for stem, rows in rows_of.items():
+        attributes = table.attributes.iloc[rows].reset_index(drop=True)
+        layer = Layer(str(path), table.geometries[np.array(rows, int)], table.crs, attributes)
+        by_image[stem] = Labels.of(layer, table.frames, whole_image=True)
+    return by_image
 
 
-def read_text(path: Path) -> str:
-    text = io.TextIOWrapper(io.BytesIO(_read_bytes(path)), "utf-8-sig", errors="replace").read()
-    if "\0" in text:
-        raise InputError(f"{path} is not UTF-8 text; save it again as UTF-8 (in Excel, as CSV UTF-8).")
-    return text
-
-
-def _read_text(path: Path) -> LabelsByImage | None:
-    suffix = path.suffix.lower()
-    if suffix == ".xml":
-        return read_voc(path, _read_bytes(path))
-    text = read_text(path)
-    if suffix == ".json":
-        return read_coco(path, text)
-    return read_yolo(path, text) if suffix == ".txt" and is_yolo(text) else read_table(path, text)
+def labels_for(by_image: LabelsByImage, stem: str | None) -> Labels:
+    """The labels of the image called `stem` or, with no `stem`, of the only image."""
+    if len(by_image) == 1:
+        ((named, labels),) = by_image.items()
+        # The name inside a VOC file goes stale when it is renamed together with its image.
+        renamed = Path(labels.name).name.lower() == f"{stem}.xml".lower()
+        if not (stem and named) or renamed:
+            return labels
+    matches = [labels for named, labels in by_image.items() if (named or "").casefold() == (stem or "").casefold()]
+    if stem and (stem in by_image or len(matches) == 1):
+        return by_image.get(stem, matches[0])
+    if not by_image:
+        raise InputError("The label file names no images; export the labels again.")
+    first, labels = next(iter(by_image.items()))
+    images = first if len(by_image) == 1 else f"several images, such as {first}"
+    if not stem:
+        raise InputError(f"{labels.name} labels {images}; give one image's rows, or delete its image column.")
+    raise InputError(
+        f"{labels.name} labels {images} but no image called {stem}; check the names in it, or delete its image column."
+    )
 
 
 def label_files(folder: Path) -> dict[str, list[Path]]:
     """The files in `folder` that could hold labels, by stem."""
     files = defaultdict(list)
     for path in sorted(folder.iterdir()) if folder.is_dir() else ():
-        # "x.tif.aux.xml" and our own "x.shp.json" describe another file.
-        describes_another = Path(path.stem).suffix.lower() in (*VECTOR_SUFFIXES, ".csv", ".aux", ".tif")
-        if path.suffix.lower() in VECTOR_SUFFIXES + _TEXT_SUFFIXES and path.name[0] != "." and not describes_another:
+        if _may_hold_labels(path):
             files[path.stem].append(path)
-    # Beside a layer, a .txt, .json or .xml of the same name is metadata.
     return {
-        stem: [p for p in paths if p.suffix.lower() not in _TEXT_SUFFIXES[2:]] or paths for stem, paths in files.items()
+        stem: [path for path in paths if path.suffix.lower() not in _LESSER_SUFFIXES] or paths
+        for stem, paths in files.items()
     }
+
+
+def _may_hold_labels(path: Path) -> bool:
+    # "x.tif.aux.xml" and our own "x.shp.json" describe another file.
+    describes_another = Path(path.stem).suffix.lower() in (*VECTOR_SUFFIXES, ".csv", ".aux", ".tif")
+    hidden = path.name.startswith((".", "~$"))  # the latter marks a workbook that is open in Excel
+    other_use = describes_another or hidden or is_backup(path) or path.name in YOLO_NAME_FILES
+    return path.suffix.lower() in _LABEL_SUFFIXES and is_layer(path) and not other_use
 
 
 class LabelFinder:
@@ -95,7 +138,7 @@ class LabelFinder:
         for folder in folders:  # one COCO file serves many images
             if folder not in self._shared:
                 files = [file for group in self._listings[folder].values() for file in group if file.suffix == ".json"]
-                self._shared[folder] = {key: value for file in files for key, value in (_read_text(file) or {}).items()}
+                self._shared[folder] = {key: value for file in files for key, value in (read_coco(file) or {}).items()}
             if stem in self._shared[folder]:
                 return self._shared[folder][stem]
         return None
@@ -104,13 +147,3 @@ class LabelFinder:
         """The images that have labels, in the folders searched so far."""
         own = {stem for files in self._listings.values() for stem, paths in files.items() if paths[0].suffix != ".json"}
         return own | {stem for by_image in self._shared.values() for stem in by_image if stem}
-
-
-def labels_for(by_image: LabelsByImage, stem: str) -> Labels:
-    """The labels of one image, from a file that was given for it alone."""
-    if stem in by_image or len(by_image) == 1:
-        return by_image.get(stem) or next(iter(by_image.values()))
-    name = next(iter(by_image.values())).name if by_image else "The label file"
-    raise InputError(
-        f"{name} labels several images but none called {stem}; check the names in it, or delete its image column."
-    )

@@ -1,27 +1,29 @@
 """Polygons that limit where to search, learn or score."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import shapely
 from affine import Affine
 from rasterio import features
 
-from geocount.arrays import Mask
+from geocount.arrays import Array, Mask
 from geocount.errors import InputError
 from geocount.raster.grid import Box, Grid, apply, on_earth
-lazy from geocount.vector.layers import Layer, read_layer
+lazy from geocount.vector.layers import Layer, LayerArg, read_layer
+
+# Room for a raster's edges to bow in another CRS, and enough segments around it to follow the bow.
+_MARGIN_SHARE, _SEGMENTS = 0.1, 400
 
 
-def polygons(geometry: Any) -> Any:
+def polygons(geometry: shapely.Geometry | Sequence[shapely.Geometry] | Array) -> shapely.MultiPolygon:
     """The polygons of a geometry or of several, as one MultiPolygon: overlays also leave lines and points."""
     parts = shapely.get_parts(shapely.get_parts(geometry))
     return shapely.MultiPolygon(list(parts[(shapely.get_dimensions(parts) == 2) & ~shapely.is_empty(parts)]))
 
 
-def read_area(location: Any) -> Layer:
+def read_area(location: LayerArg) -> Layer:
     """A layer whose one geometry is the union of the file's polygons."""
-
     layer = read_layer(location, "Polygon")
     # Outlines drawn by hand often cross themselves.
     shapes = shapely.make_valid(layer.geometries, method="structure")
@@ -31,18 +33,19 @@ def read_area(location: Any) -> Layer:
     return Layer(layer.name, np.array([area]), layer.crs)
 
 
-def area_on(area: Layer, grid: Grid) -> Any:
+def area_on(area: Layer, grid: Grid) -> shapely.MultiPolygon:
     """The part of `area` that lies on `grid`, in its pixels."""
     shape = area.geometries[0]
     if on_earth(area.crs) and on_earth(grid.crs) and area.crs != grid.crs:
         # A long straight edge in one CRS is a curve in another; ground far away may not convert at all.
-        nearby = grid.shape_to_map(shapely.box(*grid.box.grow(max(grid.width, grid.height) // 10)), area.crs)
-        shape = shape.intersection(nearby.envelope).segmentize(nearby.length / 400)
+        margin_px = int(_MARGIN_SHARE * max(grid.width, grid.height))
+        nearby = grid.shape_to_map(shapely.box(*grid.box.grow(margin_px)), area.crs)
+        shape = shape.intersection(nearby.envelope).segmentize(nearby.length / _SEGMENTS)
     shape_px = shapely.make_valid(shapely.transform(shape, lambda points: grid.to_pixels(points, area.crs)))
     return polygons(shape_px.intersection(shapely.box(*grid.box)))
 
 
-def burn(area_px: Any, box: Box) -> Mask:
+def burn(area_px: shapely.Geometry, box: Box) -> Mask:
     """Which pixels of `box` have their centre in `area_px`."""
     shape, frame = (box.height, box.width), shapely.box(*box)
     shapely.prepare(area_px)
@@ -55,7 +58,7 @@ def burn(area_px: Any, box: Box) -> Mask:
     return mask
 
 
-def outline(mask: Mask, transform: Affine) -> Any:
+def outline(mask: Mask, transform: Affine) -> shapely.MultiPolygon:
     """The true pixels of `mask` as a MultiPolygon."""
     if mask.all():
         return polygons(shapely.transform(shapely.box(0, 0, *mask.shape[::-1]), lambda xy: apply(transform, xy)))

@@ -3,26 +3,28 @@
 import json
 from typing import Any
 
-import pyogrio
-from pyogrio.errors import DataLayerError, DataSourceError
+lazy import pyogrio
+lazy from pyogrio.errors import DataLayerError, DataSourceError
 
 from geocount.errors import InputError
-from geocount.vector.layers import split_layer_name
-from geocount.vector.names import layer_name, readable
+from geocount.vector.names import DOUBTFUL, layer_name, readable, split_layer_name
 from geocount.vector.writing import RECORD_KEY, record_path
 
 RECORD_VERSION = 1
 
+# JSON, whose keys depend on the command and the release that wrote it. docs/outputs.md lists them.
+type Record = dict[str, Any]
 
-def read_record(location: Any) -> dict[str, Any] | None:
+
+def read_record(location: object) -> Record | None:
     """The record of a layer that geocount wrote, or None for any other layer."""
     if hasattr(location, "attrs"):
-        return location.attrs.get("record")  # type: ignore[no-any-return]
+        return dict(location.attrs.get("record") or {}) or None
     path, layer = split_layer_name(location)
     try:
         if path.suffix.lower() == ".gpkg":
             with readable(path) as plain:
-                names = [name for name, _ in pyogrio.list_layers(plain)]
+                names = [name for name, _ in pyogrio.list_layers(plain) if name != DOUBTFUL]
                 layer = layer or (layer_name(path) if layer_name(path) in names else names[0])
                 record = json.loads((pyogrio.read_info(plain, layer)["layer_metadata"] or {})[RECORD_KEY])
         else:

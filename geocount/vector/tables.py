@@ -1,60 +1,122 @@
-"""Labels in CSV files, as spreadsheets and people write them."""
+"""The one reader of tables: CSV and spreadsheets, as people really save them."""
 
 import csv
 import io
-import logging
 import math
 import re
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import shapely
+lazy import pandas
+lazy from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
-from geocount.errors import InputError
-from geocount.labels.labels import Frame, Labels, LabelsByImage, tree_centres
+from geocount.arrays import Array
+from geocount.errors import InputError, reason
+from geocount.vector.names import several_layers
 
-logger = logging.getLogger(__name__)
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES)
+MAX_FILE_BYTES = 500_000_000
+# Commas come after the delimiters that leave room for decimal commas.
+DELIMITERS = (";", "\t", "|", ",", " ")
+# How far down a header is looked for.
+_HEAD_ROWS, _HEAD_CHARACTERS = 30, 50_000
+# Enough rows to show which decimal mark a file uses.
+_EVIDENCE_ROWS = 2000
 
-_ANY_FRAME = (Frame.MAP, Frame.PIXEL, Frame.LON_LAT)
-# Patterns for the x and y columns. A box gives two of each, and their mean is its centre.
-_COLUMNS: tuple[tuple[tuple[str, ...], tuple[Frame, ...]], ...] = (
-    (("lon|long|lng|longitude", "lat|latitude"), (Frame.LON_LAT,)),
-    (("easting|east|mapx|utmx", "northing|north|mapy|utmy"), (Frame.MAP,)),
-    (("xpx|pixelx|xpixel|px", "ypx|pixely|ypixel|py"), (Frame.PIXEL,)),
-    (("x|pointx|xcoord|centerx|centrex|xcenter|cx", "y|pointy|ycoord|centery|centrey|ycenter|cy"), _ANY_FRAME),
-    (("xmin|x1", "ymin|y1", "xmax|x2", "ymax|y2"), _ANY_FRAME),
-    (("wkt|geometry|geom",), _ANY_FRAME),
-    (("col|column", "row"), (Frame.PIXEL,)),
+# Such as 1,234 or 1.234, in which the mark may be a decimal one or may group thousands.
+_TWO_WAYS = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
+_DECIMAL = re.compile(r"[-+]?(?:\d+|\d{1,3}(?:[.,]\d{3})+)([.,])\d+")
+# Leading zeros, or more digits than a float holds, make a code and not a quantity.
+_QUANTITY = re.compile(
+    r"[-+\u2212]?(0|[1-9]\d{0,14}|[1-9]\d{0,2}([.,\s'\u2019]\d{3})+(?=[.,]))([.,]\d+([eE][-+]\d+)?)?"
 )
-_IMAGE_COLUMN = "image|imagepath|imagename|filename|file|raster"
-_FOOTER = r"(grand |sub)?totals?:?|(sum|mean|average):?"
-DELIMITERS = (",", ";", "\t", "|", " ")
-_TITLE_LINES = 30
+_MISSING = frozenset(("", "na", "n/a", "#n/a", "nan", "null", "-"))
 
 
-class _Layout(NamedTuple):
-    delimiter: str
-    header_line: int
-    width: int
-    columns: list[int]
-    frames: tuple[Frame, ...]
-    image_column: int | None = None
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
 
 
-def table_rows(text: str, delimiter: str, path: Path) -> Iterator[tuple[int, list[str]]]:
-    """Line numbers and cells of the rows that hold anything."""
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    try:
-        for row in reader:
-            cells = [cell.strip() for cell in row]
-            if any(cells) and not (cells[0].startswith("#") and len(cells) == 1):
-                yield reader.line_num, cells
-    except csv.Error as error:
-        raise InputError(f"{path} cannot be read on line {reader.line_num} ({error}); check its quotes.") from error
+@dataclass(frozen=True)
+class Table:
+    """`header` is empty if none was found. `delimiter` is None for a sheet of a workbook."""
+
+    path: Path
+    header: list[str]
+    rows: list[Row]
+    delimiter: str | None
+
+    @property
+    def names(self) -> list[str]:
+        return simplified(self.header)
+
+    def cells(self, column: int) -> list[str]:
+        return [row.cells[column] if column < len(row.cells) else "" for row in self.rows]
+
+    def number(self, cell: str) -> float:
+        """NaN if `cell` is no number, or could be either of two."""
+        return self._number(cell, self._decimal_mark)
+
+    def numbers(self, column: int) -> Array:
+        """As `number`, except that a column's own way of writing counts for more than the file's."""
+        cells = self.cells(column)
+        mark = _decimal_mark(cells[:_EVIDENCE_ROWS]) or self._decimal_mark
+        if mark is None and self.delimiter != "," and not any(map(str.isdecimal, cells)):
+            # Grouped thousands would leave the smaller numbers with no mark.
+            mark = "," if any("," in cell for cell in cells) else "."
+        return np.array([self._number(cell, mark) for cell in cells], float)
+
+    def frame(self, columns: Iterable[int]) -> pandas.DataFrame:
+        """Those of the `columns` that have a heading, each as numbers if it holds nothing else."""
+        typed = {}
+        uses = Counter[str]()
+        for column in columns:
+            if name := self.header[column]:
+                uses[name] += 1
+                typed[name if uses[name] == 1 else f"{name}_{uses[name]}"] = self._typed(column)
+        return pandas.DataFrame(typed, index=pandas.RangeIndex(len(self.rows)))
+
+    @cached_property
+    def _decimal_mark(self) -> str | None:
+        return _decimal_mark(cell for row in self.rows[:_EVIDENCE_ROWS] for cell in row.cells)
+
+    def _number(self, cell: str, decimal_mark: str | None) -> float:
+        two_ways = _TWO_WAYS.fullmatch(cell)
+        if not two_ways or (two_ways[1] == "." and self.delimiter in (",", None)):
+            return parse_number(cell)
+        if two_ways[1] == decimal_mark:
+            return parse_number(cell)
+        return float(cell.replace(two_ways[1], "")) if decimal_mark else math.nan
+
+    def _typed(self, column: int) -> pandas.api.extensions.ExtensionArray | Array:
+        cells = self.cells(column)
+        values = {cell for cell in set(cells) if cell.lower() not in _MISSING}
+        if values and all(map(_QUANTITY.fullmatch, values)):
+            numbers = self.numbers(column)
+            known = numbers[[cell in values for cell in cells]]
+            # Blocks called 1.1 and 1.10 must stay apart.
+            if np.isfinite(known).all() and len(np.unique(known)) == len(values):
+                whole = all(re.fullmatch(r"\D?\d+", value) for value in values)
+                return pandas.array(numbers, "Int64") if whole else numbers
+        return pandas.array([cell or None for cell in cells], "string")
+
+
+def _decimal_mark(cells: Iterable[str]) -> str | None:
+    """The mark that most of the numbers show to be their decimal one, if any does."""
+    marks = Counter[str]()
+    for cell in cells:
+        found = _DECIMAL.fullmatch(cell)
+        if found and cell.count(found[1]) == 1 and not _TWO_WAYS.fullmatch(cell):
+            marks[found[1]] += 1
+    return max(marks, key=marks.__getitem__, default=None)
 
 
 def parse_number(text: str) -> float:
@@ -70,81 +132,126 @@ def parse_number(text: str) -> float:
     return float(text.replace(",", ".")) if re.fullmatch(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?", text) else math.nan
 
 
-def _column(pattern: str, names: list[str]) -> int | None:
-    return next((index for index, name in enumerate(names) if re.fullmatch(pattern, name)), None)
+def simplified(cells: list[str]) -> list[str]:
+    """Headings in lower case, with only their letters and digits, and without a unit in brackets."""
+    return [re.sub(r"\(.*?\)|\[.*?\]|[\W_]", "", cell.lower()) for cell in cells]
 
 
-def _find_layout(text: str, path: Path) -> _Layout | None:
-    heads = {
-        delimiter: list(islice(table_rows(text[:20_000], delimiter, path), _TITLE_LINES)) for delimiter in DELIMITERS
-    }
+def read_bytes(path: Path) -> bytes:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise InputError(f"{path} is over the limit of {MAX_FILE_BYTES // 10**6} MB; save it as a GeoPackage.")
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path} cannot be read ({reason(error)}); check the path and the file.") from error
+
+
+def read_text(path: Path) -> str:
+    try:
+        text = io.TextIOWrapper(io.BytesIO(read_bytes(path)), "utf-8-sig").read()
+    except UnicodeDecodeError as error:
+        raise not_utf8(path) from error
+    if "\0" in text:
+        raise not_utf8(path)
+    return text
+
+
+def not_utf8(path: Path) -> InputError:
+    return InputError(f"{path} is not UTF-8 text; save it again as UTF-8 (in Excel, as CSV UTF-8 or as .xlsx).")
+
+
+def read_table(path: Path, is_header: Callable[[list[str]], object] | None = None, sheet: str | None = None) -> Table:
+    """The rows under the first one whose `simplified` cells pass `is_header`, or else all the rows.
+
+    Titles, comments, blank rows and repeats of the header are left out.
+    """
+    is_header = is_header or (lambda names: False)
+    if path.suffix.lower() in WORKBOOK_SUFFIXES:
+        delimiter, rows = None, _sheet_rows(path, is_header, sheet)
+    else:
+        text = read_text(path)
+        delimiter = _delimiter(text[:_HEAD_CHARACTERS], is_header, path)
+        rows = list(table_rows(text, delimiter, path))
+    header_at = _header_at(rows, is_header)
+    if header_at is None:
+        return Table(path, [], rows, delimiter)
+    header = rows[header_at].cells
+    body = [row for row in rows[header_at + 1 :] if row.cells != header]
+    for line, cells in body:
+        if any(cells[len(header) :]):
+            raise InputError(f"{path} has more values than columns on line {line}; put quotes around text with commas.")
+        cells[len(header) :] = [""] * (len(header) - len(cells))
+    return Table(path, header, body, delimiter)
+
+
+def _header_at(rows: list[Row], is_header: Callable[[list[str]], object]) -> int | None:
+    return next((at for at, row in enumerate(rows[:_HEAD_ROWS]) if is_header(simplified(row.cells))), None)
+
+
+def _delimiter(head: str, is_header: Callable[[list[str]], object], path: Path) -> str:
+    """The one that splits the header into most cells or, with no header, the first that gives a row of numbers."""
+    heads = {delimiter: list(islice(table_rows(head, delimiter, path), _HEAD_ROWS)) for delimiter in DELIMITERS}
+    widths = {}
     for delimiter, rows in heads.items():
-        for line, cells in rows:
-            names = [re.sub(r"\(.*?\)|\[.*?\]|[^a-z0-9]", "", cell.lower()) for cell in cells]
-            layouts = []
-            for patterns, frames in _COLUMNS:
-                columns = [index for pattern in patterns if (index := _column(pattern, names)) is not None]
-                if len(columns) == len(patterns):
-                    layouts.append(
-                        _Layout(
-                            delimiter,
-                            line,
-                            len(cells),
-                            columns,
-                            frames,
-                            _column(_IMAGE_COLUMN, names) if Frame.PIXEL in frames else None,
-                        )
-                    )
-            # QGIS exports the geometry first, before attributes that its edits have left stale. Beside
-            # other coordinates, "row" and "col" are places in the planting.
-            if layouts:
-                return min(layouts, key=lambda layout: (names[layout.columns[-1]] == "row", min(layout.columns)))
-    # With no header, only "x y" and "id x y" are clear. Commas come last, as they may be decimal ones.
-    for delimiter in (*DELIMITERS[1:], ","):
-        for _, cells in heads[delimiter][:1]:
-            if len(cells) in (2, 3) and not any(math.isnan(parse_number(cell)) for cell in cells[-2:]):
-                return _Layout(delimiter, 0, len(cells), [len(cells) - 2, len(cells) - 1], _ANY_FRAME)
+        # Headings hold spaces, so a space is the delimiter only if nothing else is.
+        if (at := _header_at(rows, is_header)) is not None and not (delimiter == " " and widths):
+            widths[delimiter] = len(rows[at].cells)
+    if widths:
+        return max(widths, key=widths.__getitem__)
+    for delimiter, rows in heads.items():
+        if any(sum(math.isfinite(parse_number(cell)) for cell in row.cells) >= 2 for row in rows):
+            return delimiter
+    return ","
+
+
+def table_rows(text: str, delimiter: str, path: Path) -> Iterator[Row]:
+    """The rows that hold anything but a comment."""
+    csv.field_size_limit(MAX_FILE_BYTES)  # a block's outline in WKT passes the default
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    try:
+        for row in reader:
+            if _holds_data(cells := [cell.strip() for cell in row]):
+                yield Row(reader.line_num, cells)
+    except csv.Error as error:
+        raise InputError(f"{path} cannot be read on line {reader.line_num} ({error}); check its quotes.") from error
+
+
+def _find_layout(text: str, path: Path) -> object:
+    from types import SimpleNamespace
+
+    from geocount.vector.coordinates import _layouts
+
+    delimiter = _delimiter(text[:_HEAD_CHARACTERS], _layouts, path)
+    for line, cells in islice(table_rows(text, delimiter, path), _HEAD_ROWS):
+        for layout in _layouts(simplified(cells)):
+            return SimpleNamespace(delimiter=delimiter, header_line=line, width=len(cells), columns=layout.columns)
     return None
 
 
-def read_table(path: Path, text: str) -> LabelsByImage:
-    layout = _find_layout(text, path)
-    if layout is None:
+def _holds_data(cells: list[str]) -> bool:
+    return any(cells[1:]) or (any(cells) and not cells[0].startswith("#"))
+
+
+def _sheet_rows(path: Path, is_header: Callable[[list[str]], object], wanted: str | None) -> list[Row]:
+    """Of the sheet that is named, or else of the only one with a header, or else of the first."""
+    sheets = {}
+    try:
+        with CalamineWorkbook.from_filelike(io.BytesIO(read_bytes(path))) as workbook:
+            shown = [sheet.name for sheet in workbook.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
+            for name in [wanted] if wanted else shown:
+                values = workbook.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
+                rows = (Row(line, [_cell_text(value) for value in row]) for line, row in enumerate(values, 1))
+                sheets[name] = [row for row in rows if _holds_data(row.cells)]
+    except CalamineError as error:
         raise InputError(
-            f"{path} has no coordinate columns; save it as UTF-8 with a header such as x,y or lon,lat or col,row."
-        )
-    rows: dict[str | None, list[list[float]]] = defaultdict(list)
-    header, blank = None, 0
-    for line, cells in table_rows(text, layout.delimiter, path):
-        if line == layout.header_line:
-            header = cells
-        if line <= layout.header_line or cells == header:
-            continue
-        if any(cells[layout.width :]):
-            raise InputError(f"{path} has more values than columns on line {line}; put quotes around text with commas.")
-        cells += [""] * (layout.width - len(cells))
-        image = None if layout.image_column is None else PureWindowsPath(cells[layout.image_column]).stem
-        words = [cells[column] for column in layout.columns]
-        if len(words) == 1 and (shape := shapely.from_wkt(words[0], on_invalid="ignore")) is not None:
-            rows[image] += tree_centres(np.array([shape]), str(path)).tolist()
-            continue
-        numbers = [parse_number(word) if len(words) > 1 else math.nan for word in words]
-        if not any(words):
-            rows[image] += []  # an image with no trees, or a note under the table
-            blank += image is None
-        elif re.fullmatch(_FOOTER, cells[0], re.IGNORECASE):
-            raise InputError(f"{path} has a row called '{cells[0]}' on line {line}, which is no tree; delete it.")
-        elif math.isfinite(sum(numbers)):
-            rows[image].append(numbers)
-        else:
-            word = next(word for word, number in zip(words, numbers, strict=True) if not math.isfinite(number))
-            raise InputError(f"{path} has '{word}' for a coordinate on line {line}; give a number, or delete the row.")
+            f"{path} cannot be read as a spreadsheet ({reason(error)}); save it again as .xlsx."
+        ) from error
+    names = [name for name, rows in sheets.items() if _header_at(rows, is_header) is not None]
+    if len(names) > 1:
+        raise several_layers(path, names)
+    return sheets[names[0]] if names else next(iter(sheets.values()), [])
 
-    if blank:
-        logger.warning("Left out %d row(s) of %s that have no coordinates.", blank, path)
 
-    def centres(numbers: list[list[float]]) -> Labels:
-        points = np.reshape(numbers, (-1, max(1, len(layout.columns) // 2), 2)).mean(axis=1)
-        return Labels(str(path), points, layout.frames, whole_image=layout.image_column is not None)
-
-    return {image: centres(numbers) for image, numbers in (rows or {None: []}).items()}
+def _cell_text(value: object) -> str:
+    whole = isinstance(value, float) and value.is_integer()  # a spreadsheet holds every number as a float
+    return f"{value:.0f}" if whole else str(value).strip()

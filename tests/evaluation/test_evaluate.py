@@ -139,3 +139,54 @@ def test_matching_by_closeness_equals_dense_assignment(seed):
     pairs = assign(candidates(index(found), index(labels), 5), by_closeness=True)
     best = closeness[linear_sum_assignment(closeness, maximize=True)].sum()
     assert (1 / pairs.distance).sum() == pytest.approx(best, rel=1e-3)
+
+
+def classed(field, *classes):
+    return near_origin(*((10 * at, 0) for at in range(len(classes)))).assign(**{field: list(classes)})
+
+
+def counts(scores):
+    return scores["hits"], scores["misses"], scores["false_alarms"]
+
+
+def test_each_class_is_scored_on_its_own(tmp_path):
+    classed("class", "palm", "palm", "other", "other").to_file(tmp_path / "found.gpkg")
+    classed("kind", "Palm", "other", "other", "other").to_file(tmp_path / "labels.gpkg")
+    arguments = (
+        "evaluate",
+        tmp_path / "found.gpkg",
+        tmp_path / "labels.gpkg",
+        "--within",
+        "2m",
+        "--class-field",
+        "kind",
+    )
+    scores = json.loads(cli(*arguments, "--json").stdout)
+    assert counts(scores) == (4, 0, 0)
+    assert {name: counts(own) for name, own in scores["by_class"].items()} == {"other": (2, 1, 0), "palm": (1, 0, 1)}
+    assert counts(json.loads(cli(*arguments, "--class", "palm", "--json").stdout)) == (1, 0, 1)
+    assert ["palm", "1", "0", "1", "0.500", "1.000", "0.667"] in map(str.split, cli(*arguments).stdout.splitlines())
+    assert "give --class one of other, palm" in cli(*arguments, "--class", "olive").stderr
+
+
+@pytest.mark.parametrize("field", ["class", "note"])
+def test_labels_that_do_not_name_the_class_are_all_scored(field):
+    found, labels = classed("class", "palm", "palm", "other"), classed(field, "Tree", "Tree", "Tree")
+    scores = geocount.evaluate(found, labels, within=2, class_="palm")
+    assert (counts(scores), scores["by_class"]) == ((2, 1, 0), {})
+    with pytest.raises(geocount.GeocountError, match="has no class column"):
+        geocount.evaluate(found.drop(columns="class"), labels, within=2, class_="palm")
+
+
+def test_a_backup_in_a_folder_of_counts_is_not_scored(tmp_path):
+    for name in ("p/a", "p/a.backup-1", "l/a"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        near_origin((0, 0)).to_file(tmp_path / f"{name}.gpkg")
+    assert counts(geocount.evaluate(tmp_path / "p", tmp_path / "l", within=2)) == (1, 0, 0)
+
+
+def test_scoring_can_be_cancelled(tmp_path):
+    progress = geocount.Progress(lambda event: progress.cancel())
+    with pytest.raises(geocount.Cancelled):
+        geocount.evaluate(near_origin((0, 0)), near_origin((0, 0)), tmp_path / "r.gpkg", within=2, progress=progress)
+    assert not any(tmp_path.iterdir())

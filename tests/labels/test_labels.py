@@ -9,9 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import geocount
+from geocount.labels.files import read_points
 from geocount.labels.ground import labelled_ground
+from geocount.labels.labels import place_sizes
+from geocount.raster.header import read_header
+from geocount.raster.sources import Source
 from geocount.training.data.dataset import load_dataset
-from geocount.vector.tables import read_table
 
 
 def load(data, labels=None, ground=None):
@@ -28,18 +31,24 @@ def lon_lat(points_px):
 
 def voc(points_px):
     edges = "<xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax>"
-    boxes = "".join(f"<object><bndbox>{edges.format(*p - 9, *p + 9)}</bndbox></object>" for p in points_px)
+    boxes = "".join(
+        f"<object><name>palm</name><bndbox>{edges.format(*p - 9, *p + 9)}</bndbox></object>" for p in points_px
+    )
     return f"<annotation>{boxes}</annotation>"
 
 
 def coco(points_by_name):
     images = [{"id": at, "file_name": f"tiles\\{name}.png"} for at, name in enumerate(points_by_name)]
-    boxes = [{"image_id": at, "bbox": [*p - 9, 18, 18]} for at, own in enumerate(points_by_name.values()) for p in own]
-    return json.dumps({"images": images, "annotations": boxes})
+    boxes = [
+        {"image_id": at, "bbox": [*p - 9, 18, 18], "category_id": 7}
+        for at, own in enumerate(points_by_name.values())
+        for p in own
+    ]
+    return json.dumps({"images": images, "annotations": boxes, "categories": [{"id": 7, "name": "palm"}]})
 
 
 def yolo(points_px, size=(900, 768)):
-    return "\n".join(f"0 {x} {y} 0.02 0.02" for x, y in points_px / size)
+    return "\n".join(f"0 {x} {y} {18 / size[0]} {18 / size[1]}" for x, y in points_px / size)
 
 
 TEXTS = {
@@ -85,13 +94,14 @@ def test_every_format_puts_the_labels_on_the_same_pixels(name, ortho, scene, tmp
     st.sampled_from(["{:.2f}", "{:,.2f}", " {:.2f} "]),
     st.booleans(),
 )
-def test_numbers_as_spreadsheets_write_them(points, delimiter, pattern, decimal_comma):
+def test_numbers_as_spreadsheets_write_them(tmp_path, points, delimiter, pattern, decimal_comma):
     def cell(value):
         text = pattern.format(value).translate(str.maketrans(".,", ",.") if decimal_comma else {})
         return f'"{text}"' if delimiter in text else text
 
     rows = [("note", "x", "y"), *(("tall", cell(x), cell(y)) for x, y in points)]
-    labels = read_table("a.csv", "\r\n".join(delimiter.join(row) for row in rows))[None]
+    (tmp_path / "a.csv").write_text("\n".join(delimiter.join(row) for row in rows))
+    labels = read_points(tmp_path / "a.csv")
     assert np.allclose(labels.points, points, atol=0.006, rtol=0)
 
 
@@ -211,3 +221,61 @@ def test_labels_that_are_all_doubled_keep_their_spacing(ortho, scene):
     dataset = load(ortho, layer(to_map(np.concatenate([scene.points_px, scene.points_px + 2]))))
     assert dataset.spacing == pytest.approx(load(ortho).spacing, rel=0.05)
     assert dataset.rasters[0].label_count == len(scene.points_px)
+
+
+@pytest.mark.parametrize("name", ["yolo.txt", "voc.xml", "coco.json", "boxes.csv", "crowns.geojson"])
+def test_labels_carry_their_class_and_their_box(name, ortho, scene, tmp_path):
+    points_px, path = scene.points_px[:3], tmp_path / name
+    (tmp_path / "classes.txt").write_text("palm\nother\n")
+    if name == "crowns.geojson":
+        crowns = area(*layer(to_map(points_px)).buffer(9 * 0.125)).assign(Class="palm")
+        crowns.to_crs("EPSG:4326").to_file(path)
+    elif name == "boxes.csv":
+        path.write_text(TEXTS[name](points_px).replace("\n", "\npalm,").replace("xmin", "class,xmin"))
+    else:
+        path.write_text(TEXTS[name](points_px))
+    labels = read_points(path, image="ortho")
+    assert labels.classes().tolist() == ["palm"] * 3
+    (sizes_px,) = place_sizes(labels, [read_header(Source(str(ortho))).grid], "ortho")
+    assert np.allclose(sizes_px, 18, atol=0.1)
+
+
+@pytest.mark.parametrize("names", ["[weed, 'no']", "\n  0: weed\n  1: no"])
+def test_yolo_class_names_come_from_the_top_of_the_dataset(names, tmp_path):
+    (tmp_path / "labels/train").mkdir(parents=True)
+    (tmp_path / "data.yaml").write_text(f"train: images\nnames: {names}\n")
+    (tmp_path / "labels/train/a.txt").write_text("1 .5 .5 .1 .1\n0 .2 .2 .1 .1\n2 .7 .7 .1 .1")
+    assert read_points(tmp_path / "labels/train/a.txt").classes().tolist() == ["no", "weed", "2"]
+
+
+def test_each_part_of_a_multipoint_has_its_features_attributes_and_no_box():
+    shapes = area(shapely.MultiPoint([(0, 0), (5, 0)]), None, shapely.Point(9, 9)).assign(kind=[3, 4, None])
+    labels = read_points(shapes)
+    assert labels.classes("kind").tolist() == ["3", "3", ""]
+    assert np.isnan(labels.sizes).all()
+    with pytest.raises(geocount.GeocountError, match=r"no column called class \(it has kind\)"):
+        labels.classes()
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("ortho.csv", lambda p, image: f"image,x,y\n{image}.jpg,{p[0, 0]},{p[0, 1]}"),
+        ("all.json", lambda p, image: coco({image: p[:1]})),
+        ("all.xml", lambda p, image: voc(p[:1]).replace("<object>", f"<filename>{image}.jpg</filename><object>")),
+    ],
+)
+def test_another_images_labels_are_refused(name, text, ortho, scene, clean, tmp_path):
+    path = tmp_path / name
+    path.write_text(text(scene.points_px, "ORTHO"))
+    assert len(load(ortho, path).rasters[0].points_px) == geocount.evaluate(clean, path, within=2)["labels"] == 1
+    path.write_text(text(scene.points_px, "b"))
+    for use in (lambda: load(ortho, path), lambda: geocount.evaluate(clean, path, within=2)):
+        with pytest.raises(geocount.GeocountError, match="labels b but no image called ortho"):
+            use()
+
+
+def test_a_voc_file_that_was_renamed_with_its_image_is_its_own(tmp_path):
+    text = voc(np.array([(20, 30)])).replace("<object>", "<filename>DJI_0042.JPG</filename><object>")
+    (tmp_path / "plot.xml").write_text(text)
+    assert read_points(tmp_path / "plot.xml", image="plot").points.tolist() == [[20, 30]]
