@@ -4,6 +4,7 @@ import click
 
 import geocount
 from geocount.cli.common import Result, overwrite_option, pixel_size_option, reporting
+lazy from geocount.surveying.output.summary import Summary
 
 
 @click.command()
@@ -30,8 +31,10 @@ def survey(**options: Any) -> Result:
     return Result(summary, "\n".join([*describe(summary), f"Wrote {summary['output']}; open {summary['report']}"]))
 
 
-def headline(summary: dict[str, Any]) -> str:
+def headline(summary: Summary) -> str:
     text = f"{summary['count']:,} tree{'s' * (summary['count'] != 1)}"
+    if summary.get("failed"):
+        text = f"Partial count: {text}"
     if summary["outside_blocks"]:
         text += f", of which {summary['count'] - summary['outside_blocks']:,} in the blocks,"
     text += f" on {summary['hectares']:,.2f} ha"
@@ -40,8 +43,10 @@ def headline(summary: dict[str, Any]) -> str:
     return text + (f", {summary['gaps']:,} gaps" if summary["rows"] else "")
 
 
-def describe(summary: dict[str, Any]) -> list[str]:
+def describe(summary: Summary) -> list[str]:
     lines, crowns, change, audit = [headline(summary)], summary["crowns"], summary["change"], summary["audit"]
+    if summary["reason"]:
+        lines.append(summary["reason"])
     if summary["stocking_pct"] is not None:
         lines.append(
             f"Planting: {summary['pattern']}, {summary['spacing_m']:.1f} m by {summary['row_spacing_m']:.1f} m, "
@@ -60,6 +65,8 @@ def describe(summary: dict[str, Any]) -> list[str]:
             f"{change['new']:,} new ({change['new_confirmed']:,} confirmed), "
             f"{change['unseen']:,} seen by one survey only"
         )
+        if change["ambiguous"]:
+            lines.append("The shift between the surveys is ambiguous, so ids and changes may be a row out.")
         if not crowns:
             lines.append("With no --raster, no loss can be confirmed.")
     if audit["estimate"] is not None:

@@ -1,48 +1,33 @@
 """Detect and survey many sites, as a run file describes them."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-import pandas
-import pyogrio
+from pandas import DataFrame
 
-from geocount import __version__
-from geocount.errors import BatchError, GeocountError, InputError, reason
-from geocount.files import check_writable, database_sha256, output_folder, set_aside
-from geocount.model.file import Model, load_model
+from geocount.errors import BatchError, Cancelled, GeocountError, InputError, reason
+from geocount.files import check_writable, claim, output_folder
+from geocount.model.file import load_model
 from geocount.options import PathArg
 from geocount.pipelines.survey import survey
 from geocount.progress import Progress
 from geocount.raster.bands import RGB
-from geocount.runs.run_file import DETECT_KEYS, LAYER_KEYS, SURVEY_KEYS, Site, read_run_file
-from geocount.runs.run_record import (
-    RECORD,
-    describe_layer,
-    describe_rasters,
-    now,
-    read_run_record,
-    versions,
-    write_run_record,
-)
+from geocount.runs.inputs import describe
+from geocount.runs.run_file import BUILT_IN_MODELS, DETECT_KEYS, SURVEY_KEYS, RunFile, Site, keywords, read_run_file
+from geocount.runs.run_record import RECORD, now, read_run_record, versions, write_run_record
+from geocount.runs.steps import TREES, SiteSteps
+from geocount.runs.tables import SITES, SiteSummary, block_table, site_table
 from geocount.surveying.blocks import read_blocks
 from geocount.surveying.output.folder import FILES, LAYERS, REPORT, TABLE
-from geocount.vector.names import readable
-from geocount.vector.writing import check_output, write_table
+from geocount.vector.writing import write_table
 lazy from geocount.pipelines.detect import detect
 
 logger = logging.getLogger(__name__)
 
-_TREES, _SITES = "trees.gpkg", "sites.csv"
-# These change how the work is done, not its result.
-_NOT_INPUTS = ("device", "scheduler", "model")
-_SITE_COLUMNS = ("count", "hectares", "trees_per_hectare", "pattern", "spacing_m", "gaps", "stocking_pct")
 
-
-def run(file: PathArg = "survey.toml", *, overwrite: bool = False, progress: Progress | bool = False) -> Any:
+def run(file: PathArg = "survey.toml", *, overwrite: bool = False, progress: Progress | bool = False) -> DataFrame:
     """Detect and survey each site of a run file, skipping what is up to date. `overwrite` does everything again.
 
     Returns
@@ -57,46 +42,34 @@ def run(file: PathArg = "survey.toml", *, overwrite: bool = False, progress: Pro
     """
     progress = Progress.of(progress)
     plan = read_run_file(Path(file).expanduser())
-    models, check_blocks = cache(load_model), cache(read_blocks)
-    for site in plan.sites:
-        if "points" not in site.options:
-            models(site.options.get("model"))
-        if "blocks" in site.options:
-            check_blocks(site.options["blocks"], site.options.get("block_name"))
-    inputs = [site.options[key] for site in plan.sites for key in LAYER_KEYS if key in site.options]
-    folders = {plan.output / site.name: (RECORD, _TREES, *FILES) for site in plan.sites}
-    for folder, names in {plan.output: (RECORD, TABLE, _SITES), **folders}.items():
-        ours = read_run_record(folder) is not None
-        for path in filter(Path.exists, (folder / name for name in names)):
-            if path.suffix != ".gpkg":  # which are set aside if they hold anyone's work
-                check_writable(path, overwrite=overwrite or ours, inputs=inputs)
-
-    record: dict[str, Any] = {"run_file": Path(file).name, "started": now(), "versions": versions(), "sites": []}
-    with output_folder(plan.output):
-        write_run_record(plan.output, record)
-        failed: set[str | None] = set()
+    _check_inputs(plan)
+    with output_folder(plan.output), claim(plan.output / RECORD, plan.output / TABLE, plan.output / SITES):
+        _check_outputs(plan, overwrite=overwrite)
+        record = {"run_file": Path(file).name, "started": now(), "versions": versions()}
+        write_run_record(plan.output, {**record, "sites": []})
+        sites: list[SiteSummary] = []
+        entries: list[dict[str, object]] = []
         for number, site in enumerate(plan.sites, 1):
             logger.info("Site %d of %d: %s", number, len(plan.sites), site.name)
             try:
-                if site.follows in failed:
+                if any(other["site"] == site.follows and other["error"] for other in sites):
                     raise InputError(f"Its previous survey, {site.follows}, failed; mend that first.")
-                model = None if "points" in site.options else models(site.options.get("model"))
-                outcome = _run_site(site, plan.output, model, overwrite=overwrite, progress=progress)
+                steps, worked = _run_site(site, plan, overwrite=overwrite, progress=progress)
+            except Cancelled:
+                raise
             except Exception as error:  # one site's fault, whatever it is, must not cost the others their turn
                 logger.debug("%s failed.", site.name, exc_info=True)
-                message = (
-                    str(error) if isinstance(error, GeocountError) else f"{type(error).__name__}: {reason(error)}."
-                )
-                outcome = {"status": "failed", "error": message}
-                failed.add(site.name)
-            record["sites"].append({"site": site.name, **outcome})
-        write_run_record(plan.output, {**record, "finished": now()})
-        sites = [_site_summary(site, plan.output) for site in record["sites"]]
-        table = _all_blocks([site["site"] for site in sites if site["status"] != "failed"], plan.output)
+                sites.append(_failure(site, error))
+                entries.append({"site": site.name, "status": "failed", "error": sites[-1]["error"]})
+            else:
+                sites.append(_success(site, steps, worked=worked))
+                entries.append({"site": site.name, "status": sites[-1]["status"], **steps.as_json()})
+        write_run_record(plan.output, {**record, "sites": entries, "finished": now()})
+        table = block_table(sites, plan.output)
         write_table(table, plan.output / TABLE)
-        write_table(pandas.DataFrame(map(_site_row, sites)).convert_dtypes(), plan.output / _SITES)
+        write_table(site_table(sites), plan.output / SITES)
 
-    failures = [site for site in sites if site["status"] == "failed"]
+    failures = [site for site in sites if site["error"]]
     count = sum(site["survey"]["count"] for site in sites if site["survey"])
     table.attrs["summary"] = {"count": count, "output": str(plan.output), "sites": sites, "failed": len(failures)}
     if failures:
@@ -104,128 +77,98 @@ def run(file: PathArg = "survey.toml", *, overwrite: bool = False, progress: Pro
     return table
 
 
-def _run_site(site: Site, output: Path, model: Model | None, *, overwrite: bool, progress: Progress) -> dict[str, Any]:
-    folder = output / site.name
-    with output_folder(folder):
-        steps = {name: step for name, step in (read_run_record(folder) or {}).items() if name in ("detect", "survey")}
-        write_run_record(folder, steps)
-        done = False
-
-        def due(name: str, options: dict[str, Any], files: tuple[str, ...]) -> bool:
-            step = steps.get(name, {})
-            if (
-                overwrite
-                or step.get("inputs") != _inputs(options, model)
-                or not all((folder / f).exists() for f in files)
-            ):
-                return True
-            for warning in step["warnings"]:
-                logger.warning("%s", warning)
-            return False
-
-        @contextmanager
-        def doing(name: str, options: dict[str, Any]) -> Iterator[dict[str, Any]]:
-            # A step that stops halfway must not pass for up to date when its inputs are put back.
-            steps[name] = {**steps.get(name, {}), "inputs": None}
-            write_run_record(folder, steps)
-            step = {"inputs": _inputs(options, model), "versions": versions()}
-            with _warnings() as warnings:
-                yield step
-            steps[name] = {**step, "warnings": warnings, "finished": now()}
-            write_run_record(folder, steps)
-
-        trees, options = folder / _TREES, site.pick(("raster", *DETECT_KEYS))
-        if model is None:
-            steps.pop("detect", None)
-        elif due("detect", options, (_TREES,)):
-            check_output(trees, overwrite=True)
-            if trees.exists() and database_sha256(trees) != steps.get("detect", {}).get("trees_sha256"):
-                logger.warning("%s may have been edited, so it is kept as %s.", trees, set_aside(trees).name)
-            with doing("detect", options) as step:
-                found = detect(
-                    site.options["raster"], trees, **site.pick(DETECT_KEYS), overwrite=True, progress=progress
-                )
-                step |= {"summary": found.attrs["summary"], "trees_sha256": database_sha256(trees)}
-            done = True
-
-        options = {"points": str(trees), "title": site.name, **site.pick(("points", "raster", *SURVEY_KEYS))}
-        if site.follows:
-            options["previous"] = str(output / site.follows / LAYERS)
-        in_colour_order = model is None or tuple(model.card.bands) in (RGB, (*RGB, "nir"))
-        if bands := site.options.get("survey_bands", in_colour_order and site.options.get("bands")):
-            options["bands"] = bands
-        if due("survey", options, (LAYERS, TABLE, REPORT)):
-            with doing("survey", options) as step:
-                step["summary"] = survey(**options, output=folder, overwrite=True, progress=progress).summary
-                if step["summary"]["backup"]:  # an input may have been the file that was just replaced
-                    step["inputs"] = _inputs(options, model)
-            done = True
-    return {"status": "done" if done else "up to date", **steps}
+def _check_inputs(plan: RunFile) -> None:
+    check_model, check_blocks = cache(load_model), cache(read_blocks)
+    for site in plan.sites:
+        if "points" not in site.options and site.model not in BUILT_IN_MODELS:
+            check_model(site.model)
+        if "blocks" in site.options:
+            check_blocks(site.options["blocks"], site.options.get("block_name"))
 
 
-def _inputs(options: dict[str, Any], model: Model | None) -> dict[str, Any]:
-    """All that a step's result depends on."""
-    inputs: dict[str, Any] = {"geocount": __version__}
-    inputs["model"] = model and {"name": Path(model.name).name, "sha256": model.sha256}
-    for key, value in options.items():
-        if key not in _NOT_INPUTS:
-            inputs[key] = (
-                describe_layer(value) if key in LAYER_KEYS else describe_rasters(value) if "raster" in key else value
-            )
-    return inputs
+def _check_outputs(plan: RunFile, *, overwrite: bool) -> None:
+    """Files that no run wrote need --overwrite. A GeoPackage does not, as it is set aside if it is anyone's work."""
+    inputs = [file for site in plan.sites for file in site.layer_files]
+    names_by_folder: dict[Path, tuple[str, ...]] = {plan.output: (RECORD, TABLE, SITES)}
+    names_by_folder |= {plan.output / site.name: (RECORD, *FILES) for site in plan.sites}
+    for folder, names in names_by_folder.items():
+        ours = read_run_record(folder) is not None
+        for path in (folder / name for name in names):
+            if path.exists() and path.suffix != ".gpkg":
+                check_writable(path, overwrite=overwrite or ours, inputs=inputs)
 
 
-@contextmanager
-def _warnings() -> Iterator[list[str]]:
-    messages: list[str] = []
+def _run_site(site: Site, plan: RunFile, *, overwrite: bool, progress: Progress) -> tuple[SiteSteps, bool]:
+    """Also tells whether any step was due."""
+    folder, worked = plan.output / site.name, False
+    with output_folder(folder), claim(folder / RECORD):
+        steps = SiteSteps(folder)
+        steps.save()
+        # Corrections in a survey rest on its trees, and on the surveys that it follows.
+        audited = any(SiteSteps(plan.output / each.name).corrected("survey") for each in plan.resting_on(site))
 
-    class Collector(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            messages.append(record.getMessage())
+        options = {**site.pick(("raster", *DETECT_KEYS)), "model": site.model}
+        if "points" in site.options:
+            steps.steps.pop("detect", None)
+        elif overwrite or steps.due("detect", options, corrected=audited or steps.corrected("detect")):
+            with steps.doing("detect", options) as step:
+                settings = keywords(site.pick(DETECT_KEYS))
+                found = detect(options["raster"], folder / TREES, **settings, overwrite=True, progress=progress)
+                step["summary"] = found.attrs["summary"]
+                if inputs := step["inputs"]:
+                    inputs["model"] = {**found.attrs["record"]["model"], "choice": Path(site.model).name}
+            worked = True
 
-    root = logging.getLogger("geocount")
-    # Any handler at all turns off Python's own printing of warnings.
-    extra = [
-        Collector(logging.WARNING),
-        *([] if root.hasHandlers() or not logging.lastResort else [logging.lastResort]),
-    ]
-    for handler in extra:
-        root.addHandler(handler)
-    try:
-        yield messages
-    finally:
-        for handler in extra:
-            root.removeHandler(handler)
+        options = _survey_options(site, plan.output)
+        if overwrite or steps.due("survey", options, corrected=audited):
+            with steps.doing("survey", options) as step:
+                summary = survey(**keywords(options), output=folder, overwrite=True, progress=progress).summary
+                step["summary"] = summary
+                if summary["backup"]:  # an input may have been the file that was just replaced
+                    step["inputs"] = describe(options, step["inputs"] or {})
+            worked = True
+    return steps, worked
 
 
-def _site_summary(site: dict[str, Any], output: Path) -> dict[str, Any]:
-    steps = {name: site.get(name, {}) for name in ("detect", "survey")}
+def _survey_options(site: Site, output: Path) -> dict[str, Any]:
+    options = {"points": str(output / site.name / TREES), "title": site.name}
+    options |= site.pick(("points", "raster", *SURVEY_KEYS))
+    if site.follows:
+        options["previous"] = str(output / site.follows / LAYERS)
+    if bands := site.options.get("survey_bands", _bands_are_colours(site) and site.options.get("bands")):
+        options["bands"] = bands
+    return options
+
+
+def _bands_are_colours(site: Site) -> bool:
+    """Whether the site's `bands`, which are in its model's order, are red, green, blue and perhaps NIR."""
+    if "points" in site.options or site.model in BUILT_IN_MODELS:
+        return True
+    return tuple(load_model(site.model).card.bands) in (RGB, (*RGB, "nir"))
+
+
+def _success(site: Site, steps: SiteSteps, *, worked: bool) -> SiteSummary:
+    detected, surveyed = steps.steps.get("detect", {}), steps.steps["survey"]
+    # The folder may have moved since these were stored.
+    paths = {"output": str(steps.folder), "report": str(steps.folder / REPORT)}
     return {
-        **{key: site.get(key) for key in ("site", "status", "error")},
-        "warnings": [warning for step in steps.values() for warning in step.get("warnings", ())],
-        **{name: step.get("summary") for name, step in steps.items()},
-        "report": None if "error" in site else str(output / site["site"] / REPORT),
+        "site": site.name,
+        "status": "done" if worked else "up to date",
+        "error": None,
+        "warnings": [*detected.get("warnings", ()), *surveyed["warnings"]],
+        "detect": {**detected["summary"], "output": str(steps.folder / TREES)} if detected else None,
+        "survey": {**surveyed["summary"], **paths},
+        "report": paths["report"],
     }
 
 
-def _site_row(site: dict[str, Any]) -> dict[str, Any]:
-    numbers = site["survey"] or {}
+def _failure(site: Site, error: Exception) -> SiteSummary:
     return {
-        **{key: site[key] for key in ("site", "status")},
-        **{key: numbers.get(key) for key in _SITE_COLUMNS},
-        **{key: (numbers.get("change") or {}).get(key) for key in ("lost", "new")},
-        **{key: numbers.get("audit", {}).get(key) for key in ("estimate", "low", "high")},
-        "notes": " ".join(filter(None, [site["error"], *site["warnings"]])),
+        "site": site.name,
+        "status": "failed",
+        "error": str(error) if isinstance(error, GeocountError) else f"{type(error).__name__}: {reason(error)}.",
+        "warnings": [],
+        "detect": None,
+        "survey": None,
+        "report": None,
     }
-
-
-def _all_blocks(names: list[str], output: Path) -> Any:
-    """Sites may share one file of blocks, so each lists only those that it saw."""
-    tables = []
-    for name in names:
-        with readable(output / name / LAYERS) as plain:
-            table = pyogrio.read_dataframe(plain, layer="blocks", read_geometry=False)
-        table = table[(table["imaged_ha"] != 0) | (table["count"] > 0)].rename(columns={"site": "input_site"})
-        table.insert(0, "site", name)
-        tables.append(table.astype(dict.fromkeys(("weak", "lost", "lost_confirmed", "new"), "Int64")))
-    return pandas.concat(tables, ignore_index=True) if tables else pandas.DataFrame(columns=["site", "block", "count"])

@@ -3,6 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
+import shapely
+from helpers import area
 from scipy.spatial import cKDTree
 
 from geocount.points.matching import match
@@ -106,3 +108,20 @@ def patchwork(layout, seed, *, across=3, size=22, road=1.5):
         np.concatenate([field.gaps + corner for field, corner in zip(fields, corners, strict=True)]),
         step,
     )
+
+
+STAND = plant("triangular", 60, size=26)
+PIXEL_M = 0.25
+SCENE = {"seed": 60, "crown": "round", "layout": "square", "row_gap": 1, "spacing_px": 32, "crown_share": 0.7}
+
+
+def box(left, bottom, right, top):
+    return shapely.box(ORIGIN[0] + left, ORIGIN[1] + bottom, ORIGIN[0] + right, ORIGIN[1] + top)
+
+
+def halves(**columns):
+    return area(box(-130, -110, 0, 110), box(0, -110, 130, 110)).assign(**columns)
+
+
+def on_map(scene):
+    return to_places(scene.points_px).conj() * PIXEL_M

@@ -2,16 +2,17 @@
 
 import difflib
 import glob
+import keyword
 import re
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from geocount.engines.devices import check_device
 from geocount.errors import InputError, reason
-from geocount.options import parse_bands, parse_metres, parse_resolution
+from geocount.options import named_files, parse_bands, parse_metres, parse_resolution
 from geocount.raster.batch import output_stems
 from geocount.raster.sources import Source, find_sources
 from geocount.raster.tiling import OVERLAP_PX, Tiling
@@ -19,32 +20,48 @@ from geocount.surveying.audit.plots import PLOTS, check_plot_count
 
 FORMAT_VERSION = 1
 MAX_BYTES = 2_000_000
-_TEXT, _WHOLE = ((str,), "text in quotes"), ((int,), "a whole number")
-_SIZE, _BANDS = ((str, int, float), 'a size such as "25cm"'), ((str, list), "band numbers such as [3, 2, 1]")
-_RASTERS = ((str, list), "a path in quotes, or a list of them")
-DETECT_KEYS: dict[str, tuple[tuple[type, ...], str]] = {
+BUILT_IN_MODELS = ("auto", "bundled", "large")
+
+
+class Kind(NamedTuple):
+    """What a setting may hold, and how a message says so."""
+
+    types: tuple[type, ...]
+    description: str
+
+
+_TEXT = Kind((str,), "text in quotes")
+_WHOLE = Kind((int,), "a whole number")
+_NUMBER = Kind((int, float), "a number")
+_SIZE = Kind((str, int, float), 'a size such as "25cm"')
+_BANDS = Kind((str, list), "band numbers such as [3, 2, 1]")
+_PATHS = Kind((str, list), "a path in quotes, or a list of them")
+DETECT_KEYS = {
     **dict.fromkeys(("model", "area", "device", "scheduler"), _TEXT),
     **dict.fromkeys(("resolution", "pixel_size"), _SIZE),
     **dict.fromkeys(("tile", "stride"), _WHOLE),
-    "threshold": ((int, float), "a number"),
+    "threshold": _NUMBER,
     "bands": _BANDS,
 }
-SURVEY_KEYS: dict[str, tuple[tuple[type, ...], str]] = {
+SURVEY_KEYS = {
     **dict.fromkeys(("blocks", "block_name", "previous", "checked", "title"), _TEXT),
     **dict.fromkeys(("audit_plots", "seed"), _WHOLE),
-    "previous_raster": _RASTERS,
+    "previous_raster": _PATHS,
     "pixel_size": _SIZE,
 }
 _SHARED_KEYS = {**DETECT_KEYS, **SURVEY_KEYS, "survey_bands": _BANDS}
-_SITE_KEYS = {**_SHARED_KEYS, "name": ((str, int), "text in quotes"), "raster": _RASTERS, "points": _TEXT}
+_SITE_KEYS = {**_SHARED_KEYS, "name": Kind((str, int), "text in quotes"), "raster": _PATHS, "points": _TEXT}
 _TOP_KEYS = {
     **_SHARED_KEYS,
     "format_version": _WHOLE,
     "output": _TEXT,
-    "rasters": _RASTERS,
-    "site": ((list,), "written [[site]]"),
+    "rasters": _PATHS,
+    "site": Kind((list,), "written [[site]]"),
 }
 LAYER_KEYS = ("points", "area", "blocks", "previous", "checked")
+RASTER_KEYS = ("raster", "previous_raster")
+# Characters that Windows refuses, hidden names, and the endings of a run's own files.
+_UNFIT_FOR_A_FOLDER = r'[/\\:*?"<>|]|^\.|\.(csv|json|gpkg|html)$|\.$'
 _BACKSLASHES = "put Windows paths in single quotes, or write them with /"
 
 
@@ -56,7 +73,15 @@ class Site:
     options: dict[str, Any]
     follows: str | None
 
-    def pick(self, keys: Any) -> dict[str, Any]:
+    @property
+    def model(self) -> str:
+        return str(self.options.get("model", "auto"))
+
+    @property
+    def layer_files(self) -> list[str]:
+        return [file for value in self.pick(LAYER_KEYS).values() for file in named_files(*_listed(value))]
+
+    def pick(self, keys: Iterable[str]) -> dict[str, Any]:
         return {key: self.options[key] for key in keys if key in self.options}
 
 
@@ -64,6 +89,23 @@ class Site:
 class RunFile:
     output: Path
     sites: list[Site]
+
+    def resting_on(self, site: Site) -> list[Site]:
+        """The site, and all those that follow it, at any remove."""
+        chain = {site.name: site}
+        for other in self.sites:
+            if other.follows in chain:
+                chain[other.name] = other
+        return list(chain.values())
+
+
+def keywords(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Settings as the pipelines take them: `class` is `class_`."""
+    return {key + "_" * keyword.iskeyword(key): value for key, value in options.items()}
+
+
+def _listed[T](value: T | list[T]) -> list[T]:
+    return value if isinstance(value, list) else [value]
 
 
 def read_run_file(path: Path) -> RunFile:
@@ -107,30 +149,32 @@ def _parse(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not valid TOML ({reason(error)}); {remedy}.") from error
 
 
-def _key_mistakes(table: Any, keys: dict[str, tuple[tuple[type, ...], str]], where: str) -> Iterator[str]:
+def _key_mistakes(table: object, keys: dict[str, Kind], where: str) -> Iterator[str]:
     if not isinstance(table, dict):
         yield "site must be written [[site]], with its settings on the lines below."
         return
     for key, value in table.items():
         if key not in keys:
-            if key in _TOP_KEYS or key in _SITE_KEYS:
-                place = "above the first" if where else "under a"
-                yield f"'{key}' does not belong{where or ' at the top'}; move it {place} [[site]]."
-            else:
-                close = difflib.get_close_matches(key.lower(), keys, 1)
-                yield f"there is no setting '{key}'{where}; " + (
-                    f"did you mean '{close[0]}'?" if close else f"use {', '.join(sorted(keys))}."
-                )
-            continue
-        items = value if isinstance(value, list) and keys[key] is _RASTERS else [value]
-        if (
-            type(value) not in keys[key][0]
-            or value == ""
-            or (keys[key] is _RASTERS and not all(isinstance(item, str) and item for item in items))
-        ):
-            yield f"'{key}'{where} cannot be {value!r}; it must be {keys[key][1]}."
-        elif any(isinstance(item, str) and re.search(r"[\x00-\x1f]", item) for item in items):
+            yield _unknown_key(key, keys, where)
+        elif not _is_of(keys[key], value):
+            yield f"'{key}'{where} cannot be {value!r}; it must be {keys[key].description}."
+        elif any(isinstance(item, str) and re.search(r"[\x00-\x1f]", item) for item in _listed(value)):
             yield f"'{key}'{where} has a backslash that TOML reads as a control character; {_BACKSLASHES}."
+
+
+def _unknown_key(key: str, keys: dict[str, Kind], where: str) -> str:
+    if key in _TOP_KEYS or key in _SITE_KEYS:
+        place = "above the first" if where else "under a"
+        return f"'{key}' does not belong{where or ' at the top'}; move it {place} [[site]]."
+    close = difflib.get_close_matches(key.lower(), keys, 1)
+    remedy = f"did you mean '{close[0]}'?" if close else f"use {', '.join(sorted(keys))}."
+    return f"there is no setting '{key}'{where}; {remedy}"
+
+
+def _is_of(kind: Kind, value: object) -> bool:
+    if kind is _PATHS:
+        return all(isinstance(item, str) and item for item in _listed(value))
+    return type(value) in kind.types and value != ""
 
 
 class _Reader:
@@ -153,7 +197,7 @@ class _Reader:
 
     def rasters(self, value: str | list[str], key: str) -> list[str]:
         found = []
-        for text in [value] if isinstance(value, str) else value:
+        for text in _listed(value):
             if Source(text).remote:
                 found.append(text)
             elif re.search(r"[*?]", text):
@@ -175,26 +219,33 @@ class _Reader:
             self.mistakes.append(str(error))
             return []
 
+    def _resolve_paths(self, options: dict[str, Any]) -> None:
+        if options.get("model") == "auto":
+            del options["model"]
+        for key, value in options.items():
+            if key in RASTER_KEYS:
+                options[key] = self.rasters(value, key)
+            elif key in LAYER_KEYS and isinstance(value, list):
+                options[key] = [self._existing(text, key) for text in value]
+            elif key in LAYER_KEYS or (key == "model" and value not in BUILT_IN_MODELS):
+                options[key] = self._existing(value, key)
+
     def add(self, own: dict[str, Any], rasters: list[str] | None) -> None:
         options = {**self._shared, **own}
         follows = self._names.get(options.get("previous", "").casefold())
         if follows:
             del options["previous"]
-        for key in ("raster", "previous_raster"):
-            if key in options:
-                options[key] = self.rasters(options[key], key)
-        for key in (*LAYER_KEYS, "model"):
-            if key in options and (key, options[key]) != ("model", "bundled"):
-                options[key] = self._existing(options[key], key)
+        self._resolve_paths(options)
         if rasters:
             options["raster"] = rasters
         if follows and "raster" in follows.options:
             options.setdefault("previous_raster", follows.options["raster"])
-        if not (first := options.get("raster") or [options.get("points")])[0]:
+        first = options["raster"][0] if options.get("raster") else options.get("points")
+        if not first:
             self.mistakes.append(f"site {own.get('name', len(self.sites) + 1)} has no raster; give it one.")
             return
-        name = str(options.pop("name", Source(first[0]).stem)).strip()
-        if not name or re.search(r'[/\\:*?"<>|]|^\.|\.(csv|json|gpkg|html)$|\.$', name):
+        name = str(options.pop("name", Source(first).stem)).strip()
+        if not name or re.search(_UNFIT_FOR_A_FOLDER, name):
             self.mistakes.append(f"a site cannot be called '{name}', as that names its folder; give it a plainer name.")
         if name.casefold() in self._names:
             self.mistakes.append(f"two sites are called '{name}'; give each a name of its own.")

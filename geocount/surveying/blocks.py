@@ -3,20 +3,19 @@
 import logging
 import re
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
-import pandas
 import shapely
+from pandas import DataFrame, Series
 
 from geocount.arrays import Array
 from geocount.errors import InputError
 from geocount.surveying.change.ids import as_text
-from geocount.surveying.ground import Ground
+from geocount.surveying.ground import M2_PER_HA, Ground
 from geocount.surveying.plane import Plane
-from geocount.surveying.point_set import to_xy
+from geocount.surveying.point_set import to_geometries
 from geocount.vector.areas import area_misses, polygons
-from geocount.vector.layers import Layer, read_layer
+from geocount.vector.layers import Layer, LayerArg, read_layer
 
 logger = logging.getLogger(__name__)
 
@@ -29,6 +28,10 @@ _NAME_COLUMNS = (
 )
 # Reprojection can open a hairline between two blocks, or move a tree off their outer edge.
 _HAIRLINE_M = 0.02
+# Blocks that are drawn by hand overlap and overhang a little. Less than this is no ground, and that share no news.
+_SLIVER_M2, _SLIVER_SHARE = 1, 0.001
+_GRID_CELL_M = 100
+_MAX_GRID_HA = 500_000
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ class Blocks:
     names: Array
     shapes: Array
     counted: Array
-    attributes: Any
+    attributes: DataFrame
     from_user: bool
 
     def __len__(self) -> int:
@@ -46,7 +49,7 @@ class Blocks:
 
     def locate(self, places: Array) -> Array:
         """The block of each place, or -1. Of several, the smallest has it, and then the first."""
-        points, found = shapely.points(to_xy(places)), np.full(len(places), -1)
+        points, found = to_geometries(places), np.full(len(places), -1)
         order = _precedence(self.shapes)[::-1]
         block, point = shapely.STRtree(points).query(self.shapes[order], "intersects")
         np.maximum.at(found, point, block)
@@ -65,7 +68,7 @@ def _precedence(shapes: Array) -> Array:
     return np.argsort(shapely.area(shapes).round(), kind="stable")
 
 
-def read_blocks(location: Any, name_column: str | None) -> Layer:
+def read_blocks(location: LayerArg, name_column: str | None) -> Layer:
     """The polygons, with their attributes indexed by the blocks' names."""
     layer = read_layer(location, "Polygon", attributes=True, most=MAX_BLOCKS)
     areal = shapely.get_dimensions(layer.geometries) == 2
@@ -85,57 +88,76 @@ def user_blocks(layer: Layer, plane: Plane, ground: Ground) -> Blocks:
     shapely.prepare(ground.shape)
     if not shapely.intersects(ground.shape, shapes).any():
         raise area_misses(layer, "the trees")
-    counted, rank = shapes.copy(), np.argsort(_precedence(shapes))
-    loser, winner = shapely.STRtree(shapes).query(shapes, "intersects")
-    loser, winner = loser[rank[winner] < rank[loser]], winner[rank[winner] < rank[loser]]
-    shared_m2 = shapely.area(shapely.intersection(shapes[loser], shapes[winner]))
-    loser, winner = loser[shared_m2 > 1], winner[shared_m2 > 1]
-    for block in np.unique(loser):
-        counted[block] = polygons(shapes[block].difference(shapely.union_all(shapes[winner[loser == block]])))
-    if shared_m2.sum() > 0.001 * shapely.area(shapes).sum():
-        logger.warning(
-            "Blocks of %s overlap by %.2f ha, which counts for the smaller.", layer.name, shared_m2.sum() / 1e4
-        )
+    counted = _without_overlaps(shapes, layer.name)
     names, attributes = layer.attributes.index.to_numpy(object), layer.attributes.reset_index(drop=True)
     return Blocks(names, shapes, ground.within(counted) if ground.imaged else counted, attributes, from_user=True)
 
 
-def _named(layer: Layer, column: str | None) -> Any:
-    table = layer.attributes
-    filled = [name for name in table if as_text(table[name]).notna().any()]
-    if column is None:
-        known = (
-            n for words in _NAME_COLUMNS for n in filled if re.fullmatch(words, re.sub(r"[\W_]", "", str(n).lower()))
+def _without_overlaps(shapes: Array, name: str) -> Array:
+    """Ground that several blocks claim goes to the smallest."""
+    rank = np.argsort(_precedence(shapes))
+    pairs = shapely.STRtree(shapes).query(shapes, "intersects")
+    loser, winner = pairs[:, rank[pairs[1]] < rank[pairs[0]]]
+    shared_m2 = shapely.area(shapely.intersection(shapes[loser], shapes[winner]))
+    loser, winner = loser[shared_m2 > _SLIVER_M2], winner[shared_m2 > _SLIVER_M2]
+    own = shapes.copy()
+    for block in np.unique(loser):
+        taken = shapely.union_all(shapes[winner[loser == block]])
+        own[block] = polygons(shapely.difference(shapes[block], taken))
+    if shared_m2.sum() > _SLIVER_SHARE * shapely.area(shapes).sum():
+        logger.warning(
+            "Blocks of %s overlap by %.2f ha, which counts for the smaller.", name, shared_m2.sum() / M2_PER_HA
         )
-        distinct = (name for name in filled if table[name].dtype.kind == "O" and as_text(table[name]).is_unique)
-        column = next(known, next(distinct, None))
-    elif column not in table:
+    return own
+
+
+def _named(layer: Layer, column: str | None) -> DataFrame:
+    table = layer.attributes
+    if column is not None and column not in table:
         columns = ", ".join(map(str, table)) or "none"
         raise InputError(f"{layer.name} has no column '{column}'; give --block-name one of its own ({columns}).")
-    numbers = pandas.Series(range(1, len(table) + 1)).astype("string")
+    column = column or _likeliest_name_column(table)
+    numbers = Series(range(1, len(table) + 1)).astype("string")
     names = numbers if column is None else as_text(table[column]).fillna("#" + numbers)
-    given, repeats = names, names.duplicated()
-    copy = names.groupby(names).cumcount() + 1
+    if column is not None and column.lower() == "block":
+        table = table.drop(columns=column)
+    return table.set_axis(_distinct(names))
+
+
+def _likeliest_name_column(table: DataFrame) -> str | None:
+    filled = [name for name in table.columns if as_text(table[name]).notna().any()]
+    for words in _NAME_COLUMNS:
+        for name in filled:
+            if re.fullmatch(words, re.sub(r"[\W_]", "", str(name).lower())):
+                return name
+    return next((name for name in filled if table[name].dtype.kind == "O" and as_text(table[name]).is_unique), None)
+
+
+def _distinct(given: Series) -> Series:
+    """A repeat of "A" becomes "A (2)", or the next such name that no block has."""
+    names, repeats = given, given.duplicated()
+    copy = given.groupby(given).cumcount() + 1
     while repeats.any():
         names = names.mask(repeats, given + " (" + copy.astype("string") + ")")
         repeats = given.duplicated() & (names.isin(given) | names.duplicated())
         copy += repeats
-    return table.drop(columns=[column] if str(column).lower() == "block" else []).set_axis(names)
+    return names
 
 
 def hectare_grid(ground: Ground, places: Array) -> Blocks:
     """Named as on a street map: letters from west to east, and numbers from north to south."""
-    if ground.shape.area > 5 * MAX_BLOCKS * 10_000:
+    if ground.shape.area > _MAX_GRID_HA * M2_PER_HA:
         raise InputError(
-            f"The points cover over {5 * MAX_BLOCKS:,} ha, too many for a grid; check their CRS, or pass --blocks."
+            f"The points cover over {_MAX_GRID_HA:,} ha, too many for a grid; check their CRS, or pass --blocks."
         )
-    cells, cell_of = ground.cells(100, places)
+    cells, cell_of = ground.cells(_GRID_CELL_M, places)
     counted = ground.within(cells)
-    used = (shapely.area(counted) >= 1) | (np.bincount(cell_of, minlength=len(cells)) > 0)
+    used = (shapely.area(counted) >= _SLIVER_M2) | (np.bincount(cell_of, minlength=len(cells)) > 0)
     cells, counted = cells[used], counted[used]
-    columns, rows = (np.unique(axis, return_inverse=True)[1] for axis in (shapely.bounds(cells)[:, :2] * (1, -1)).T)
+    left, bottom = shapely.bounds(cells).T[:2]
+    columns, rows = (np.unique(edges, return_inverse=True)[1] for edges in (left, -bottom))
     names = np.array([f"{_letters(column)}{row + 1}" for column, row in zip(columns, rows, strict=True)], object)
-    return Blocks(names, cells, counted, pandas.DataFrame(index=range(len(cells))), from_user=False)
+    return Blocks(names, cells, counted, DataFrame(index=range(len(cells))), from_user=False)
 
 
 def _letters(number: int) -> str:

@@ -2,18 +2,17 @@
 
 import logging
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-import pandas
+from pandas import DataFrame, Series
 
 from geocount.arrays import Array
 from geocount.errors import InputError
 from geocount.progress import Progress
-from geocount.raster.mosaic import Mosaic
 from geocount.surveying.blocks import Blocks, hectare_grid, user_blocks
-from geocount.surveying.change.ids import completed, last_id, own_ids
-from geocount.surveying.change.pairing import TREE, Evidence, Pairing, check_shared, judge, pair_up
+from geocount.surveying.change.ids import inherited_ids, last_id, own_ids
+from geocount.surveying.change.pairing import TREE, Evidence, check_shared, judge, pair_up
+from geocount.surveying.flight import Flight
 from geocount.surveying.ground import Ground, ground_around, recorded_ground
 from geocount.surveying.imagery.likeness import choose_examples, tree_likeness
 from geocount.surveying.imagery.scan import Scan, check_shows, scan
@@ -34,20 +33,13 @@ _STRAY_M = 50_000
 
 
 @dataclass(frozen=True)
-class Flight:
-    """One date's trees and its imagery, if there is any."""
-
-    points: TreeLayer
-    mosaics: list[Mosaic]
-
-
-@dataclass(frozen=True)
 class Changes:
     """`table` and `places` cover this survey's trees, and then those that only the earlier one has."""
 
-    table: Any
+    table: DataFrame
     places: Array
     shift_m: Array
+    ambiguous: bool
 
 
 @dataclass(frozen=True)
@@ -55,9 +47,9 @@ class Findings:
     """`block` is for the trees and then the gaps; -1 is outside every block."""
 
     plane: Plane
-    points: TreeLayer
+    layer: TreeLayer
     trees: PointSet
-    ids: Any
+    ids: Series
     last_id: int
     ground: Ground
     blocks: Blocks
@@ -71,17 +63,19 @@ class Findings:
 
 
 def find(plane: Plane, now: Flight, then: Flight | None, block_layer: Layer | None, *, progress: Progress) -> Findings:
-    trees = PointSet(now.points.on(plane))
-    _check_together(trees, now.points)
+    trees = PointSet(now.layer.on(plane))
+    _check_together(trees, now.layer)
     pattern = find_pattern(trees)
     sites = vacant_sites(trees, pattern)
-    earlier = None if then is None else PointSet(then.points.on(plane))
-    pairing = None if earlier is None else pair_up(earlier, trees)
-    disputed = (pairing.moved[pairing.gone], trees.places[pairing.arrived]) if pairing else (_NOWHERE, _NOWHERE)
+    earlier = None if then is None else PointSet(then.layer.on(plane))
+    recorded = recorded_ground(now.layer, trees, plane)
+    pairing = None if earlier is None else pair_up(earlier, trees, recorded)
+    disputed = (pairing.gone_now, trees.places[pairing.arrived]) if pairing else (_NOWHERE, _NOWHERE)
     ground, imagery, (site_likeness, gone_now, arrived_now) = _look(
         plane,
         now,
         trees,
+        recorded,
         sites.places[sites.bridged],
         (sites.places, *disputed),
         crowns=len(trees) >= _FEWEST_FOR_CROWNS,
@@ -93,16 +87,23 @@ def find(plane: Plane, now: Flight, then: Flight | None, block_layer: Layer | No
     if then is not None and earlier is not None and pairing is not None:
         probes = earlier.places[pairing.gone], pairing.arrived_then
         seen, _, (gone_then, arrived_then) = _look(
-            plane, then, earlier, _NOWHERE, probes, crowns=False, progress=progress
+            plane,
+            then,
+            earlier,
+            recorded_ground(then.layer, earlier, plane),
+            _NOWHERE,
+            probes,
+            crowns=False,
+            progress=progress,
         )
-        check_shared(seen, ground, then.points.name)
+        check_shared(seen, ground, then.layer.name)
         table = judge(pairing, trees, seen, ground, Evidence(gone_now, gone_then, arrived_now, arrived_then))
-        table.insert(0, "id", _inherited_ids(then.points, pairing))
-        ids, last = table["id"][: len(trees)], last_id(table["id"], then.points.record)
-        changes = Changes(table, np.r_[trees.places, disputed[0]], pairing.shift_m)
+        table = inherited_ids(then.layer, np.r_[pairing.earlier_of, pairing.gone]).join(table)
+        ids, last = table["id"][: len(trees)], last_id(table["id"], then.layer)
+        changes = Changes(table, np.r_[trees.places, disputed[0]], pairing.shift_m, pairing.ambiguous)
     else:
-        ids = own_ids(now.points)
-        last = last_id(ids, now.points.record)
+        ids = own_ids(now.layer)
+        last = last_id(ids, now.layer)
 
     site_block = blocks.locate(sites.places) if blocks.from_user else np.zeros(len(sites), int)
     plantable = (site_block >= 0) & (ground.holds(sites.places) if ground.imaged else True)
@@ -116,7 +117,7 @@ def find(plane: Plane, now: Flight, then: Flight | None, block_layer: Layer | No
         logger.info("Trees outside every block: %d.", outside)
     return Findings(
         plane,
-        now.points,
+        now.layer,
         trees,
         ids,
         last,
@@ -146,14 +147,15 @@ def _check_together(trees: PointSet, points: TreeLayer) -> None:
 
 
 def seen_ground(plane: Plane, flight: Flight, trees: PointSet, *, progress: Progress) -> Ground:
-    known = recorded_ground(flight.points, plane)
-    return known or _look(plane, flight, trees, _NOWHERE, (), crowns=False, progress=progress)[0]
+    known = recorded_ground(flight.layer, trees, plane)
+    return known or _look(plane, flight, trees, None, _NOWHERE, (), crowns=False, progress=progress)[0]
 
 
 def _look(
     plane: Plane,
     flight: Flight,
     trees: PointSet,
+    ground: Ground | None,
     open_sites: Array,
     probes: tuple[Array, ...],
     *,
@@ -161,29 +163,13 @@ def _look(
     progress: Progress,
 ) -> tuple[Ground, Scan | None, list[Array]]:
     """The ground that a flight saw, what its imagery gave, and how like a tree each set of probes looks."""
-    ground = recorded_ground(flight.points, plane)
     if not flight.mosaics:
         return ground or ground_around(trees), None, [np.full(len(places), np.nan) for places in probes]
-    check_shows(flight.mosaics, plane, trees, flight.points.name)
+    check_shows(flight.mosaics, plane, trees, flight.layer.name)
     examples = choose_examples(trees, open_sites)
     imagery = scan(
         flight.mosaics, plane, trees, np.concatenate([examples.places, *probes]), crowns=crowns, progress=progress
     )
-    if ground is None:
-        ground = imagery.ground
-        if (beyond := ~ground.holds(trees.places)).sum() > 0.02 * len(trees):
-            logger.warning(
-                "%d trees of %s lie off the imagery; their ground is taken from their outline.",
-                beyond.sum(),
-                flight.points.name,
-            )
-            ground = ground.joined(ground_around(PointSet(trees.places[beyond])))
+    ground = ground or imagery.ground.covering(trees, flight.layer.name)
     likeness = tree_likeness(examples, imagery.looks)
     return ground, imagery, np.split(likeness, np.cumsum([len(places) for places in probes])[:-1])
-
-
-def _inherited_ids(earlier: TreeLayer, pairing: Pairing) -> Any:
-    """For this survey's trees and then the gone ones."""
-    old = own_ids(earlier)
-    ids = pandas.Series(old.array.take(np.r_[pairing.earlier_of, pairing.gone], allow_fill=True))
-    return completed(ids, last_id(old, earlier.record))

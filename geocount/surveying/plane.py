@@ -1,16 +1,20 @@
 """The flat map in true metres on which a survey is worked out."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import shapely
 from pyproj import CRS
+from shapely.geometry.base import BaseGeometry
 
 from geocount.arrays import Array
 from geocount.errors import InputError
 from geocount.raster.grid import LON_LAT, on_earth, reproject
 from geocount.surveying.point_set import to_places, to_xy
+
+_CENTRE_SAMPLES = 1000
+# A long straight edge in one CRS is a curve in another, so an outline is cut into at least this many pieces.
+_OUTLINE_PIECES = 16
 
 
 @dataclass(frozen=True)
@@ -23,7 +27,7 @@ class Plane:
 
     @classmethod
     def around(cls, points: Array, crs: str) -> Plane:
-        lon, lat = reproject(points[:: 1 + len(points) // 1000], crs, LON_LAT).T
+        lon, lat = reproject(points[:: 1 + len(points) // _CENTRE_SAMPLES], crs, LON_LAT).T
         # The mean of directions holds at the antimeridian too. Rounding keeps a site's grid from year to year.
         middle = np.degrees(np.angle(np.exp(1j * np.radians(lon)).mean()))
         local = CRS(proj="laea", lon_0=round(float(middle), 1), lat_0=round(float(np.median(lat)), 1), datum="WGS84")
@@ -43,11 +47,10 @@ class Plane:
     def points(self, places: Array, crs: str | None = None) -> Array:
         return reproject(to_xy(places) / self.unit_m, self.local, crs or self.crs)
 
-    def shapes_from(self, shapes: Any, crs: str | None = None) -> Any:
-        # A long straight edge in one CRS is a curve in another.
-        fine = shapely.segmentize(shapes, np.maximum(shapely.length(shapes) / 16, 1e-9))
+    def shapes_from[S: (BaseGeometry, Array)](self, shapes: S, crs: str | None = None) -> S:
+        fine = shapely.segmentize(shapes, np.maximum(shapely.length(shapes) / _OUTLINE_PIECES, 1e-9))
         flat = shapely.transform(fine, lambda points: to_xy(self.places(points, crs)))
         return shapely.make_valid(flat, method="structure", keep_collapsed=False)
 
-    def shapes_to_map(self, shapes: Any, crs: str | None = None) -> Any:
+    def shapes_to_map[S: (BaseGeometry, Array)](self, shapes: S, crs: str | None = None) -> S:
         return shapely.transform(shapes, lambda points: self.points(to_places(points), crs))

@@ -1,18 +1,22 @@
-"""Places on the ground, with their neighbours."""
+"""Places on the ground with their neighbours, and small helpers for arrays of places."""
 
 from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
+import shapely
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from geocount.arrays import Array
 from geocount.points.matching import index
 
+# Two rings of a triangular pattern.
 NEIGHBOURS = 12
 # Stands in for the spacing where there are too few trees to have one.
 _USUAL_SPACING_M = 8.0
+# This many trees settle a median to well within 1%.
+_SPACING_SAMPLES = 5000
 
 
 def to_xy(places: Array) -> Array:
@@ -21,6 +25,10 @@ def to_xy(places: Array) -> Array:
 
 def to_places(points: Array) -> Array:
     return points[..., 0] + 1j * points[..., 1]
+
+
+def to_geometries(places: Array) -> Array:
+    return np.asarray(shapely.points(to_xy(places)))
 
 
 def unit(steps: Array) -> Array:
@@ -54,6 +62,8 @@ def pick(table: Array, columns: Array) -> Array:
 
 
 class PointSet:
+    """Places with a spatial index."""
+
     def __init__(self, places: Array) -> None:
         self.places = places
         self.index = index(to_xy(places))
@@ -64,7 +74,10 @@ class PointSet:
     def nearest(self, places: Array) -> tuple[Array, Array]:
         """The distance to, and the index of, the member nearest to each place."""
         distance_m, members = self.index.query(to_xy(places))
-        return distance_m, members
+        return np.asarray(distance_m), np.asarray(members)
+
+    def distance_to(self, places: Array) -> Array:
+        return self.nearest(places)[0]
 
     def around(self, places: Array, count: int) -> Array:
         """Indices of the `count` nearest members, or of all if there are fewer, nearest first."""
@@ -91,6 +104,7 @@ class PointSet:
         """The side of the square of ground that a typical tree has to itself, whatever the pattern."""
         if len(self) < 2:
             return _USUAL_SPACING_M
-        near = self.around(some := self.places[:: 1 + len(self) // 5000], NEIGHBOURS + 1)
-        reach_m = np.median(np.abs(self.places[near[:, -1]] - some))
-        return float(reach_m * np.sqrt(np.pi / (near.shape[1] - 1))) or _USUAL_SPACING_M
+        some = self.places[:: 1 + len(self) // _SPACING_SAMPLES]
+        near = self.around(some, NEIGHBOURS + 1)[:, 1:]
+        radius_m = np.median(np.abs(self.places[near[:, -1]] - some))
+        return float(radius_m * np.sqrt(np.pi / near.shape[1])) or _USUAL_SPACING_M

@@ -1,14 +1,19 @@
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import geopandas
 import pandas
 import pytest
-from helpers import cli, listing
+import rasterio
+from helpers import cli, listing, python
 from plantings import as_layer, plant
 
 import geocount
+from geocount.errors import Cancelled
+from geocount.progress import Progress
 
 ROOT = Path(__file__).parents[2]
 
@@ -106,3 +111,68 @@ def test_the_example_runs_on_the_demo_scene(ortho, scene, tmp_path):
     table = geocount.run(shutil.copy(ROOT / "examples/survey.toml", tmp_path / "examples"))
     assert table["count"].sum() == pytest.approx(len(scene.points_px), rel=0.1)
     assert (tmp_path / "geocount-demo/results/plantation/report.html").exists()
+
+
+def delete_a_tree(path):
+    with closing(sqlite3.connect(path)) as database, database:
+        database.execute("DELETE FROM trees WHERE id = 5")
+    return path.read_bytes()
+
+
+@pytest.fixture
+def project(ortho, tmp_path):
+    folder = tmp_path / "project"
+    folder.mkdir()
+    shutil.copy(ortho, folder / "north.tif")
+    (folder / "survey.toml").write_text("rasters = 'north.tif'")
+    assert statuses(folder / "survey.toml") == {"north": "done"}
+    return folder
+
+
+def test_corrected_trees_outlast_a_move_a_copy_and_a_viewer(project, clean, tmp_path):
+    corrected = delete_a_tree(project / "results/north/trees.gpkg")
+    renamed = project.rename(tmp_path / "renamed")
+    assert geocount.run(renamed / "survey.toml")["count"].sum() == len(clean) - 1
+    copied = shutil.copytree(renamed, tmp_path / "copied", copy_function=shutil.copyfile)
+    with rasterio.open(copied / "north.tif") as raster:
+        raster.stats()
+    assert (copied / "north.tif.aux.xml").exists()
+    site = geocount.run(copied / "survey.toml").attrs["summary"]["sites"][0]
+    assert (site["status"], site["survey"]["output"]) == ("up to date", str(copied / "results/north"))
+    assert (copied / "results/north/trees.gpkg").read_bytes() == corrected
+
+    with rasterio.open(copied / "north.tif", "r+") as raster:
+        raster.write(raster.read()[:, ::-1])
+    assert statuses(copied / "survey.toml") == {"north": "done"}
+    assert (copied / "results/north/trees.backup-1.gpkg").read_bytes() == corrected
+
+
+@pytest.mark.parametrize("edited", [None, "trees.gpkg", "survey.gpkg"])
+def test_an_upgrade_redoes_a_run_of_0_1_but_for_corrected_trees(edited, tmp_path):
+    shutil.unpack_archive(ROOT / "tests/stored/run-0.1.zip", tmp_path)
+    site = tmp_path / "results/north"
+    corrected = edited and delete_a_tree(site / edited)
+    assert statuses(tmp_path / "survey.toml") == {"north": "up to date" if edited == "survey.gpkg" else "done"}
+    assert statuses(tmp_path / "survey.toml") == {"north": "up to date"}
+    steps = json.loads((site / "run.json").read_text())
+    assert steps["detect"]["versions"]["geocount"] == ("0.1.0" if edited else geocount.__version__)
+    assert not edited or (site / edited).read_bytes() == corrected
+    assert not list(site.glob("*.backup-*.gpkg"))
+    stored = steps["detect"]["summary"]["count"]
+    assert pandas.read_csv(tmp_path / "results/blocks.csv")["count"].sum() == stored - (edited == "trees.gpkg")
+
+
+def test_a_second_run_in_the_same_folder_is_refused(project):
+    refusals = []
+
+    def start_another(event):
+        refusals.append(python("import sys, geocount; geocount.run(sys.argv[1])", project / "survey.toml").stderr)
+
+    geocount.run(project / "survey.toml", overwrite=True, progress=Progress(lambda e: refusals or start_another(e)))
+    assert "is being written by another geocount command" in refusals[0]
+
+
+def test_cancelling_stops_the_whole_run(project):
+    progress = Progress(lambda event: progress.cancel())
+    with pytest.raises(Cancelled):
+        geocount.run(project / "survey.toml", overwrite=True, progress=progress)

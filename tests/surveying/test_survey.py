@@ -1,4 +1,4 @@
-"""Blocks, imagery, change, the audit, and the files of a survey."""
+"""Blocks, ground, and the files of a survey."""
 
 import csv
 import json
@@ -7,48 +7,17 @@ from contextlib import closing
 
 import geopandas
 import numpy as np
-import pandas
 import pyogrio
 import pyproj
 import pytest
 import rasterio
 import shapely
 from helpers import area, cli, listing, python, write_raster
-from plantings import as_layer, hits, places_of, plant
+from plantings import PIXEL_M, STAND, as_layer, box, halves, hits, on_map, places_of, plant
 
 import geocount
-from geocount.surveying.audit.plots import corrected_total, draw_plots
-from geocount.surveying.ground import ground_around
-from geocount.surveying.point_set import PointSet, to_places
+from geocount.progress import Progress
 from geocount.synthetic.files import CRS, ORIGIN
-from geocount.synthetic.plantation import render
-
-STAND = plant("triangular", 60, size=26)
-PIXEL_M = 0.25
-SCENE = {"seed": 60, "crown": "round", "layout": "square", "row_gap": 1, "spacing_px": 32, "crown_share": 0.7}
-
-
-def box(left, bottom, right, top):
-    return shapely.box(ORIGIN[0] + left, ORIGIN[1] + bottom, ORIGIN[0] + right, ORIGIN[1] + top)
-
-
-def halves(**columns):
-    return area(box(-130, -110, 0, 110), box(0, -110, 130, 110)).assign(**columns)
-
-
-@pytest.fixture
-def trees(tmp_path):
-    as_layer(STAND.trees, id=np.arange(len(STAND.trees)) + 101).to_file(tmp_path / "trees.gpkg")
-    return tmp_path / "trees.gpkg"
-
-
-@pytest.fixture(scope="module")
-def orchard():
-    return render(512, 512, **SCENE)
-
-
-def on_map(scene):
-    return to_places(scene.points_px).conj() * PIXEL_M
 
 
 def test_blocks_keep_their_attributes_and_a_tree_on_their_boundary_counts_once():
@@ -139,16 +108,6 @@ def test_a_survey_needs_no_torch(trees, tmp_path):
     assert python(code, trees, tmp_path / "out").stdout.strip() == "False"
 
 
-def test_points_from_a_spreadsheet_keep_their_tags(tmp_path):
-    lon, lat = as_layer(STAND.trees).to_crs(4326).get_coordinates().to_numpy().T
-    tags = [f"T{number:04}" for number in range(len(lon))]
-    table = pandas.DataFrame({"ID": tags, "lat": lat, "lon": lon, "variety": "Tenera"})
-    table.to_csv(tmp_path / "trees.csv", sep=";", index=False, encoding="utf-8-sig")
-    result = geocount.survey(tmp_path / "trees.csv")
-    assert (result.trees["id"].tolist(), set(result.trees["variety"])) == (tags, {"Tenera"})
-    assert result.summary["spacing_m"] == pytest.approx(9, rel=0.02)
-
-
 @pytest.mark.parametrize("count", [0, 1, 3])
 def test_few_trees(count, orchard, tmp_path):
     raster = write_raster(tmp_path / "o.tif", orchard.pixels, pixel_m=PIXEL_M)
@@ -156,114 +115,6 @@ def test_few_trees(count, orchard, tmp_path):
     result = geocount.survey(layer, tmp_path / "out", raster=raster, previous=as_layer(on_map(orchard)[100:102]))
     assert (result.summary["count"], len(result.gaps)) == (count, 0)
     assert result.summary["hectares"] == pytest.approx(128**2 / 1e4, rel=0.005)
-
-
-def test_crowns_vigour_and_the_imaged_share(orchard, tmp_path):
-    places, pixels = on_map(orchard), np.dstack([orchard.pixels, np.full((512, 512), 200, np.uint8)])
-    sick = np.abs(places - (40 - 64j)).argmin()
-    x, y = orchard.points_px[sick].astype(int)
-    pixels[..., 3] -= np.random.default_rng(0).integers(0, 9, (512, 512), np.uint8)
-    pixels[y - 12 : y + 12, x - 12 : x + 12, 3] = 60
-    seen = np.tile(np.arange(512) < 384, (512, 1))
-    raster = write_raster(tmp_path / "o.tif", pixels, pixel_m=PIXEL_M, mask=seen, descriptions=["R", "G", "B", "NIR"])
-    shown = places.real < 96
-    result = geocount.survey(as_layer(places[shown]), raster=raster, blocks=area(box(0, -128, 128, 0)))
-    assert np.median(np.abs(result.trees["crown_m"] / (orchard.crowns_px[shown] * PIXEL_M) - 1)) < 0.2
-    assert result.summary["crowns"]["vigour_index"] == "NDVI"
-    assert result.trees["low_vigour"][shown[:sick].sum()]
-    assert result.trees["low_vigour"].mean() < 0.05
-    assert result.blocks["imaged_pct"][0] == pytest.approx(75, abs=0.5)
-    assert result.blocks["per_ha"][0] == pytest.approx(shown.sum() / (96 * 128 / 1e4), rel=0.01)
-
-
-def test_no_gap_lies_on_nodata(orchard, tmp_path):
-    places, seen = on_map(orchard), np.ones((512, 512), bool)
-    seen[200:290, 200:290] = False
-    points = as_layer(places[seen[tuple(orchard.points_px.astype(int).T[::-1])]])
-    raster = write_raster(tmp_path / "o.tif", orchard.pixels, pixel_m=PIXEL_M, mask=seen)
-    in_hole = [geocount.survey(points, raster=own).gaps.within(box(50, -72, 72, -50)).sum() for own in (None, raster)]
-    assert in_hole[0] > 3
-    assert in_hole[1] == 0
-
-
-@pytest.mark.parametrize("shift", [3, 9 + 4j])
-def test_change_survives_a_misalignment_and_keeps_ids(shift, trees, tmp_path):
-    rng = np.random.default_rng(1)
-    lost, seen = rng.random(len(STAND.trees)) < 0.03, STAND.trees.real < 70
-    now = np.r_[STAND.trees[~lost & seen], STAND.gaps[np.abs(STAND.gaps) < 60]]
-    now = now * np.exp(0.002j) + shift + np.sin(now.imag / 80) + rng.normal(0, 0.4, (len(now), 2)) @ (1, 1j)
-    result = geocount.survey(as_layer(now).to_crs(4326), tmp_path / "second", previous=trees)
-    changes, ids = result.changes.set_index("id"), np.arange(len(STAND.trees)) + 101
-    assert (changes["status"][ids[lost & (STAND.trees.real < 55)]] == "lost").mean() > 0.9
-    assert (changes["status"][ids[STAND.trees.real > 80]] == "unseen").all()
-    assert not changes["confirmed"][changes["status"] == "lost"].any()
-    kept = (~lost & seen).sum()
-    assert result.trees["id"][:kept].tolist() == ids[~lost & seen].tolist()
-    assert set(result.trees["status"][kept:]) == {"new"}
-    assert result.trees["id"][kept:].min() > ids.max()
-
-    third = geocount.survey(as_layer(STAND.trees), previous=tmp_path / "second/survey.gpkg").trees
-    assert third["id"][STAND.trees.real > 80].tolist() == ids[STAND.trees.real > 80].tolist()
-    assert not set(third["id"]) & set(changes.index[changes["status"] == "lost"])
-
-
-def test_the_imagery_tells_felled_trees_from_missed_ones(orchard, tmp_path):
-    places = on_map(orchard)
-    inner = np.random.default_rng(0).permutation(np.flatnonzero(np.abs(places - (64 - 64j)) < 52))
-    felled, missed, overlooked = inner[:6], inner[6:12], inner[12:16]
-    later = render(512, 512, light_seed=7, felled=felled, **SCENE)
-    first, second = (
-        write_raster(tmp_path / f"{name}.tif", scene.pixels, pixel_m=PIXEL_M)
-        for name, scene in (("first", orchard), ("second", later))
-    )
-    number = np.arange(len(places))
-    earlier = as_layer(places, id=number).drop(overlooked)
-    result = geocount.survey(
-        as_layer(np.delete(places, np.r_[felled, missed])), raster=second, previous=earlier, previous_raster=first
-    )
-    lost = result.changes[result.changes["status"] == "lost"]
-    assert set(lost["id"]) == set(felled)
-    assert lost["confirmed"].all()
-    assert result.summary["change"]["new"] == 0
-    assert hits(places_of(result.gaps), places[missed], 2) == 0
-    assert hits(places_of(result.gaps), places[felled], 2) >= 5
-
-
-def test_the_interval_covers_the_true_total():
-    rng, trees, covered = np.random.default_rng(0), plant("square", 61, size=70).trees, []
-    for site in range(10):
-        found = PointSet(np.r_[trees[rng.random(len(trees)) > 0.04], rng.choice(trees, 50) + 3])
-        ground = ground_around(found)
-        for draw in range(30):
-            plots = draw_plots(ground, found, 60, 30 * site + draw)
-            _, low, high = corrected_total(len(found), plots, plots.count(trees))
-            covered.append(low <= len(trees) <= high)
-    assert 0.91 < np.mean(covered) < 0.99
-
-
-@pytest.mark.parametrize("how", ["in place", "plots only", "elsewhere"])
-def test_corrections_give_a_total_and_are_never_lost(how, tmp_path):
-    truth = plant("square", 62, size=50).trees
-    missed = np.random.default_rng(0).random(len(truth)) < 0.1
-    points, out = as_layer(truth[~missed]), tmp_path / "out"
-    first = geocount.survey(points, out)
-    plots = first.audit.union_all()
-    added = as_layer(truth[missed])
-    added = added[added.within(plots)]
-    checked = pandas.concat([first.trees, added], ignore_index=True)
-    if how == "in place":
-        pyogrio.write_dataframe(added, checked := out / "survey.gpkg", layer="trees", append=True)
-    elif how == "plots only":
-        checked = checked[checked.within(plots)][["geometry"]]
-    for _ in range(2):
-        result = geocount.survey(points, None if how == "elsewhere" else out, checked=checked, overwrite=True)
-        audit = result.summary["audit"]
-        assert audit["found"] < audit["low"] < len(truth) < audit["high"] < 1.05 * len(truth)
-        assert audit["checked_in_plots"] - audit["found_in_plots"] == len(added)
-        assert sorted(result.trees["id"]) == list(range(1, len(points) + len(added) + 1))
-    assert (out / "survey.backup-1.gpkg").exists() == (how == "in place")
-    later = geocount.survey(as_layer(truth + 1), previous=result.trees)
-    assert set(result.trees["id"]) == set(later.trees["id"][later.trees["status"] == "kept"])
 
 
 def test_overwriting_keeps_a_survey_that_was_edited(trees, tmp_path):
@@ -300,3 +151,63 @@ def test_a_mistake_is_named_and_nothing_is_written(options, message, trees, tmp_
     done = cli("survey", "trees.gpkg", "-o", "out", "-q", *options)
     assert (done.exit_code, len(done.stderr.splitlines()), listing(tmp_path)) == (1, 1, before)
     assert message in done.stderr
+
+
+def with_record(layer, **changes):
+    layer = layer.copy()
+    layer.attrs["record"] = {**layer.attrs["record"], **changes}
+    return layer
+
+
+@pytest.fixture(scope="module")
+def searched(clean):
+    """As if detected: 7 m apart in a 210 m square, beside 105 m of bare ground that was searched too."""
+    places = (np.mgrid[:30, :30].reshape(2, -1).T + 0.5) @ (7, 7j)
+    layer = as_layer(places, id=np.arange(900) + 1, score=np.random.default_rng(0).uniform(0.4, 1, 900))
+    layer.attrs = clean.attrs
+    return with_record(layer, count=900, searched_wkt=box(0, 0, 315, 210).wkt, settings={"threshold": 0.4})
+
+
+@pytest.mark.parametrize(
+    ("keep", "hectares"),
+    [
+        (lambda trees: trees.geometry.x < ORIGIN[0] + 105, 105 * 210 / 1e4),
+        (lambda trees: ~trees.within(box(105, 105, 210, 210)), 0.75 * 210**2 / 1e4),
+        (lambda trees: trees["id"] % 100 > 0, 315 * 210 / 1e4),
+        (lambda trees: trees["id"] % 11 > 0, 315 * 210 / 1e4),
+        (lambda trees: trees["score"] > 0.55, 315 * 210 / 1e4),
+    ],
+    ids=["half", "three blocks of four", "a few false trees", "many false trees", "by score"],
+)
+def test_a_part_of_the_trees_is_counted_on_its_own_ground(keep, hectares, searched, tmp_path):
+    assert geocount.survey(searched[keep(searched)], tmp_path).summary["hectares"] == pytest.approx(hectares, rel=0.04)
+    assert geocount.survey(tmp_path / "survey.gpkg").summary["hectares"] == pytest.approx(hectares, rel=0.04)
+
+
+def test_a_count_that_lacks_a_raster_is_called_partial(ortho, tmp_path):
+    (tmp_path / "broken.tif").write_bytes(b"not a raster")
+    cli("detect", ortho, tmp_path / "broken.tif", "-o", tmp_path / "trees.gpkg")
+    done = cli("survey", tmp_path / "trees.gpkg", "-o", tmp_path / "out")
+    summary = json.loads((tmp_path / "out/survey.json").read_text())
+    assert (summary["reliable"], summary["failed"]) == (False, ["broken.tif"])
+    assert done.stdout.startswith("Partial count")
+    assert "This count is partial" in (tmp_path / "out/report.html").read_text("utf-8")
+
+
+def test_an_edited_table_is_kept_too(trees, tmp_path):
+    geocount.survey(trees, tmp_path / "out")
+    (tmp_path / "out/blocks.csv").write_text("my notes")
+    geocount.survey(trees, tmp_path / "out", overwrite=True)
+    assert [path.read_text() for path in tmp_path.glob("out/*backup*")] == ["my notes"]
+
+
+def test_a_second_survey_into_the_same_folder_is_refused(trees, tmp_path):
+    refusals = []
+
+    def start_another(event):
+        refusals.append(python("import sys, geocount; geocount.survey(*sys.argv[1:])", trees, tmp_path / "out").stderr)
+
+    raster = write_raster(tmp_path / "o.tif", np.full((64, 64, 3), 90, np.uint8), pixel_m=1)
+    progress = Progress(lambda event: refusals or start_another(event))
+    geocount.survey(trees, tmp_path / "out", raster=raster, progress=progress)
+    assert "is being written by another geocount command" in refusals[0]

@@ -1,66 +1,91 @@
 """Taking in the points that a person corrected inside the audit plots."""
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from geocount.arrays import Array
+import numpy as np
+import shapely
+
+from geocount.arrays import Array, Mask
 from geocount.errors import InputError
-from geocount.points.matching import match
+from geocount.points.matching import Pairs, match
 from geocount.raster.grid import reproject
-from geocount.surveying.audit.plots import Plots, corrected_total
+from geocount.surveying.audit.plots import Audit, Plots
 from geocount.surveying.change.ids import id_column
 from geocount.surveying.plane import Plane
-from geocount.surveying.point_set import PointSet, to_xy
+from geocount.surveying.point_set import PointSet, to_geometries, to_xy
 from geocount.surveying.tree_layer import TreeLayer
 
 logger = logging.getLogger(__name__)
 
-
-@dataclass(frozen=True)
-class Audit:
-    """`found` is the whole site's count before any correction; `checked`, each plot's after it."""
-
-    plots: Plots
-    found: int
-    checked: Array | None = None
-
-    def summary(self) -> dict[str, int | None]:
-        total = (
-            (None,) * 3 if self.checked is None else map(round, corrected_total(self.found, self.plots, self.checked))
-        )
-        return {
-            "plots": len(self.plots.shapes),
-            "found": self.found,
-            "found_in_plots": int(self.plots.found.sum()),
-            "checked_in_plots": None if self.checked is None else int(self.checked.sum()),
-            **dict(zip(("estimate", "low", "high"), total, strict=True)),
-        }
+# In tree spacings: a point that was nudged this far still marks the same tree.
+_SAME_TREE = 0.3
+# A plot with this many points is seldom truly empty. If over this share of those are, the layer is the wrong one.
+_WELL_STOCKED, _MOST_EMPTIED = 8, 0.25
+# Shares of the trees outside the plots. A layer of the plots' trees has no more than a few strays there, and a copy of
+# the whole layer keeps most, whatever was corrected in it.
+_PLOTS_ONLY, _WHOLE_COPY = 0.01, 0.9
 
 
-def correct(trees: TreeLayer, checked: TreeLayer, audit: Audit, plane: Plane) -> tuple[TreeLayer, Audit]:
-    """`checked` is the whole layer with its corrections, or only the trees of the plots."""
-    plots, before, after = audit.plots, trees.on(plane), checked.on(plane)
-    counts = plots.count(after)
-    well_stocked = plots.found >= 8
-    emptied = (well_stocked & (counts == 0)).sum()
-    if emptied > max(1, 0.25 * well_stocked.sum()) or (plots.found.any() and not counts.any()):
+def correct(
+    layer: TreeLayer, checked: TreeLayer, audit: Audit, plane: Plane, *, whole: bool
+) -> tuple[TreeLayer, Audit]:
+    """`checked` is the whole layer with its corrections, or only the trees of the plots.
+
+    It is known to be `whole` if it is the survey's own layer, edited in place.
+    """
+    before, after = layer.on(plane), checked.on(plane)
+    counts = audit.plots.count(after)
+    _check_counts(checked.name, counts, audit.plots)
+    spacing_m = PointSet(before).mean_spacing_m
+    same = match(to_xy(after), to_xy(before), _SAME_TREE * spacing_m)
+    if name := id_column(checked):  # then a point with no id was added
+        same = same[checked.attributes[name].notna().to_numpy()[same.found]]
+    else:
+        own = layer.attributes.iloc[same.label].set_axis(same.found).reindex(range(len(after)))
+        checked = replace(checked, attributes=own.assign(**{str(k): v for k, v in checked.attributes.items()}))
+    checked = replace(checked, points=reproject(checked.points, checked.crs, layer.crs), crs=layer.crs)
+
+    # Whoever exports the plots' trees may catch those just outside too.
+    far = ~_near_plots(before, audit.plots, spacing_m)
+    kept_far = far[same.label].sum()
+    if far.any() and kept_far <= _PLOTS_ONLY * far.sum() and not whole:
+        replaced = audit.plots.locate(before) >= 0
+        replaced[same.label] = True
+        return layer[~replaced].joined(checked), replace(audit, counted=counts)
+    if kept_far < _WHOLE_COPY * far.sum() and not whole:
         raise InputError(
-            f"{checked.name} has no trees in {(counts == 0).sum()} of the {len(counts)} audit plots; "
+            f"{checked.name} holds {kept_far:,} of the {far.sum():,} trees outside the audit plots, so the rest may "
+            "have been deleted or only left out; give just the plots' trees, or give this layer as POINTS too."
+        )
+    _check_one_edited(layer, checked, audit, same)
+    return replace(checked, name=layer.name, record=layer.record), replace(audit, counted=counts)
+
+
+def _check_counts(name: str, counts: Array, plots: Plots) -> None:
+    well_stocked = plots.found >= _WELL_STOCKED
+    emptied = (well_stocked & (counts == 0)).sum()
+    if emptied > max(1, _MOST_EMPTIED * well_stocked.sum()) or (plots.found.any() and not counts.any()):
+        raise InputError(
+            f"{name} has no trees in {(counts == 0).sum()} of the {len(counts)} audit plots; "
             "give a layer that holds the corrected trees of every plot."
         )
     if (counts == plots.found).all():
-        logger.warning(
-            "%s changes the count of no audit plot; if you did correct it, save the edits first.", checked.name
-        )
+        logger.warning("%s changes the count of no audit plot; if you did correct it, save the edits first.", name)
 
-    if id_column(checked) is None and len(before) and len(after):
-        pairs = match(to_xy(after), to_xy(before), 0.3 * PointSet(before).mean_spacing_m)
-        own = trees.attributes.iloc[pairs.label].set_axis(pairs.found).reindex(range(len(after)))
-        checked = replace(checked, attributes=own.assign(**dict(checked.attributes.items())))
-    checked = replace(
-        checked, points=reproject(checked.points, checked.crs, trees.crs), crs=trees.crs, record=trees.record
-    )
-    kept, in_plots = plots.locate(before) < 0, plots.locate(after) >= 0
-    if (~in_plots).sum() <= kept.sum() / 2:
-        checked = trees[kept].joined(checked[in_plots])
-    return checked, replace(audit, checked=counts)
+
+def _near_plots(places: Array, plots: Plots, within_m: float) -> Mask:
+    near = np.zeros(len(places), bool)
+    near[shapely.STRtree(to_geometries(places)).query(plots.shapes, "dwithin", within_m)[1]] = True
+    return near
+
+
+def _check_one_edited(layer: TreeLayer, checked: TreeLayer, audit: Audit, same: Pairs) -> None:
+    """A whole layer takes the place of the points, which would undo what was done to those since the first survey."""
+    as_surveyed = len(layer) == audit.found or ("survey" in layer.record and len(layer) == layer.record["count"])
+    alike = len(layer) == len(checked) == len(same)
+    if not as_surveyed and not alike:
+        raise InputError(
+            f"{layer.name} has changed since the audit plots were drawn, and {checked.name} would undo that; "
+            "give --checked just the plots' trees, or give the checked layer as POINTS too."
+        )

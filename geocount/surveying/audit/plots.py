@@ -1,6 +1,7 @@
 """Random plots for a person to check, and the corrected total with its 95% interval."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import shapely
@@ -11,11 +12,16 @@ from geocount.errors import InputError
 from geocount.surveying.ground import Ground
 from geocount.surveying.point_set import PointSet, to_xy
 
+# Enough for an interval of about 1.5% either way, and an hour's checking.
 PLOTS = 60
+_FEWEST_PLOTS, _MOST_PLOTS = 10, 2000
+# A plot fits on a screen at a scale that shows each crown.
 _TREES_PER_PLOT = 16
 # Ground with no points may hold missed trees, so a plot there is drawn as if it had this many.
 _EMPTY_PLOT_TREES = 4
 _MAX_CELLS = 1_000_000
+# If none of n plots has an error, then with 95% confidence fewer than 3 in n of all plots have one.
+_RULE_OF_THREE = 3
 
 
 @dataclass(frozen=True)
@@ -41,10 +47,32 @@ class Plots:
         return np.bincount(self.locate(places) + 1, minlength=len(self.shapes) + 1)[1:]
 
 
+class Total(NamedTuple):
+    """An estimate and its 95% interval."""
+
+    estimate: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Audit:
+    """`found` is the whole site's count before any correction; `counted`, each plot's after it."""
+
+    plots: Plots
+    found: int
+    counted: Array | None = None
+
+    @property
+    def total(self) -> Total | None:
+        return None if self.counted is None else corrected_total(self.found, self.plots, self.counted)
+
+
 def check_plot_count(count: int, seed: int) -> None:
-    if not 10 <= count <= 2000:
+    if not _FEWEST_PLOTS <= count <= _MOST_PLOTS:
         raise InputError(
-            f"--audit-plots cannot be {count}; give from 10 to 2,000, and 40 or more for a sound interval."
+            f"--audit-plots cannot be {count}; give from {_FEWEST_PLOTS} to {_MOST_PLOTS:,}, "
+            "and 40 or more for a sound interval."
         )
     if seed < 0:
         raise InputError(f"--seed cannot be {seed}; give 0 or more.")
@@ -55,12 +83,8 @@ def draw_plots(ground: Ground, trees: PointSet, count: int, seed: int) -> Plots:
     side_m = max(trees.mean_spacing_m * _TREES_PER_PLOT**0.5, (ground.shape.area / _MAX_CELLS) ** 0.5)
     cells, cell_of = ground.cells(np.ceil(side_m), trees.places)
     found = np.bincount(cell_of, minlength=len(cells))
-    size, chance, count = found + _EMPTY_PLOT_TREES, np.zeros(len(cells)), min(count, len(cells))
-    while (unsure := chance < 1).any():
-        chance[unsure] = size[unsure] * (count - (~unsure).sum()) / size[unsure].sum()
-        if chance.max() <= 1:
-            break
-        chance = np.minimum(chance, 1)
+    chance = _chances(found + _EMPTY_PLOT_TREES, min(count, len(cells)))
+    # Systematic sampling: lay the chances end to end in random order, and take the cell at each whole number.
     rng = np.random.default_rng(seed)
     order = rng.permutation(len(cells))
     marks = np.floor(np.r_[0, np.cumsum(chance[order])] + rng.random())
@@ -68,22 +92,40 @@ def draw_plots(ground: Ground, trees: PointSet, count: int, seed: int) -> Plots:
     return Plots(cells[drawn], 1 / chance[drawn], found[drawn])
 
 
-def corrected_total(total: int, plots: Plots, checked: Array) -> tuple[float, float, float]:
-    """The estimate and its 95% interval, from the uncorrected `total` and the true count of each plot."""
-    errors = (checked - plots.found) * plots.weight
-    estimate, sampled = total + errors.sum(), plots.weight > 1 + 1e-9
-    errors, weight, count = errors[sampled], plots.weight[sampled], sampled.sum()
-    if count < 2:
-        return estimate, estimate, estimate
+def _chances(size: Array, count: int) -> Array:
+    """Chances in proportion to `size` that add up to `count`, with none above 1."""
+    chance = np.zeros(len(size))
+    while (unsure := chance < 1).any():
+        chance[unsure] = size[unsure] * (count - (~unsure).sum()) / size[unsure].sum()
+        if chance.max() <= 1:
+            break
+        chance = np.minimum(chance, 1)
+    return chance
+
+
+def corrected_total(found: int, plots: Plots, counted: Array) -> Total:
+    """From the uncorrected count of the site, and the true count of each plot."""
+    errors = (counted - plots.found) * plots.weight
+    estimate = found + errors.sum()
+    by_chance = ~np.isclose(plots.weight, 1)
+    if by_chance.sum() < 2:
+        return Total(estimate, estimate, estimate)
+    below, above = _margins(errors[by_chance], plots.weight[by_chance])
+    return Total(estimate, max(estimate - below, counted.sum()), estimate + above)
+
+
+def _margins(errors: Array, weight: Array) -> tuple[float, float]:
+    """How far the 95% interval of the sum of these weighted errors reaches below and above it."""
+    count = len(errors)
     spread, unchecked = errors - errors.mean(), 1 - 1 / weight
     variance = (unchecked * spread**2).sum() * count / (count - 1)
+    if np.isclose(variance, 0):
+        margin = _RULE_OF_THREE * (weight - 1).mean()
+        return margin, margin
     t = stdtrit(count - 1, 0.975)
-    if variance < 1e-9:  # no correction in the plots does not prove that none is due elsewhere
-        low = high = 3 * (weight - 1).mean()
-    else:
-        # Corrections are few and mostly of one sign, so their variance grows with their sum, as in Wilson's interval.
-        lean = t**2 / 3 * (unchecked * (1 - 2 / weight) * spread**3).sum() / variance
-        one_more = (unchecked * weight).mean() * weight.mean()
-        half = np.sqrt(t**2 * (variance + one_more) + lean**2)
-        low, high = half - lean, half + lean
-    return estimate, max(estimate - low, checked.sum()), estimate + high
+    # Corrections are few and mostly of one sign, so their variance grows with their sum, as in Wilson's interval.
+    third_moment = (unchecked * (1 - 2 / weight) * spread**3).sum()
+    lean = t**2 / 3 * third_moment / variance
+    one_more_error = (unchecked * weight).mean() * weight.mean()
+    half = np.sqrt(t**2 * (variance + one_more_error) + lean**2)
+    return half - lean, half + lean

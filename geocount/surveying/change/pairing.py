@@ -2,11 +2,10 @@
 
 import logging
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-import pandas
 import shapely
+from pandas import DataFrame
 
 from geocount.arrays import Array, Mask
 from geocount.errors import InputError
@@ -20,10 +19,14 @@ logger = logging.getLogger(__name__)
 
 # In tree spacings. Sure pairs are made first; what is left may pair from further, as when a crown's centre is unclear.
 _PAIR_WITHIN = (0.4, 0.7)
-# A crown that the edge of the imagery cuts is found in one flight and not in the next.
+# In tree spacings. A crown that the edge of the imagery cuts is found in one flight and not in the next.
 _EDGE_MARGIN = 0.2
+# In tree spacings: the median distance between points that paired up by chance alone.
+_CHANCE_RESIDUAL = 0.28
 # Likeness to a tree at which the imagery shows none, and at which it shows one.
 NO_TREE, TREE = 0.4, 0.55
+# To overrule a point that somebody placed, the imagery has to be surer.
+_SURELY_NO_TREE = NO_TREE / 2
 
 
 @dataclass(frozen=True)
@@ -36,16 +39,24 @@ class Pairing:
     gone: Array
     arrived_then: Array
     spacing_m: float
+    # How far each paired tree was moved, and whether a shift by a whole row more or less fits as well.
     shift_m: Array
+    ambiguous: bool
 
     @property
     def arrived(self) -> Array:
         return np.flatnonzero(self.earlier_of < 0)
 
+    @property
+    def gone_now(self) -> Array:
+        """Where the gone trees would stand in the later survey."""
+        places: Array = self.moved[self.gone]
+        return places
 
-def pair_up(earlier: PointSet, later: PointSet) -> Pairing:
+
+def pair_up(earlier: PointSet, later: PointSet, later_ground: Ground | None) -> Pairing:
     spacing_m = tree_spacing([to_xy(later.places), to_xy(earlier.places)]) or later.mean_spacing_m
-    shift = find_shift(earlier, later, spacing_m)
+    shift = find_shift(earlier, later, spacing_m, later_ground)
     moved = earlier.places + shift.at(earlier.places)
     earlier_of, gone = np.full(len(later), -1), np.arange(len(earlier))
     for within in _PAIR_WITHIN:
@@ -54,10 +65,14 @@ def pair_up(earlier: PointSet, later: PointSet) -> Pairing:
             pairs = match(to_xy(later.places[arrived]), to_xy(moved[gone]), within * spacing_m)
             earlier_of[arrived[pairs.found]] = gone[pairs.label]
             gone = np.delete(gone, pairs.label)
-    places, paired = later.places[earlier_of < 0], earlier_of[earlier_of >= 0]
-    return Pairing(
-        earlier_of, moved, gone, places - shift.at(places), spacing_m, np.abs(moved - earlier.places)[paired]
-    )
+    if shift.ambiguous:
+        logger.warning(
+            "The shift between the two surveys is ambiguous: no field edge or gap tells one row from the next, so the "
+            "smallest was taken. Ids and changes may be a row out; check that the two line up in QGIS."
+        )
+    unpaired = later.places[earlier_of < 0]
+    shift_m = np.abs(moved - earlier.places)[earlier_of[earlier_of >= 0]]
+    return Pairing(earlier_of, moved, gone, unpaired - shift.at(unpaired), spacing_m, shift_m, shift.ambiguous)
 
 
 def check_shared(then: Ground, now: Ground, name: str) -> None:
@@ -75,28 +90,31 @@ class Evidence:
     arrived_then: Array
 
 
-def judge(pairing: Pairing, later: PointSet, then: Ground, now: Ground, evidence: Evidence) -> Any:
+def judge(pairing: Pairing, later: PointSet, then: Ground, now: Ground, evidence: Evidence) -> DataFrame:
     """A table of the later trees and then the gone ones: `status`, `confirmed`, `found_in` and `moved_m`."""
-    count, arrived, gone = len(later), pairing.arrived, len(later) + np.arange(len(pairing.gone))
-    status, confirmed = np.full(count + len(gone), "kept", object), np.ones(count + len(gone), bool)
-    found_in = np.full(len(status), "both", object)
+    arrived, gone = pairing.arrived, len(later) + np.arange(len(pairing.gone))
+    count = len(later) + len(gone)
+    status, confirmed = np.full(count, "kept", object), np.ones(count, bool)
+    found_in = np.full(count, "both", object)
     found_in[arrived], found_in[gone] = "current", "previous"
 
     def settle(rows: Array, change: str, seen: Mask, where_found: Array, where_not: Array) -> None:
-        missed, false_alarm = where_not >= TREE, (where_found <= NO_TREE / 2) & (where_not <= NO_TREE)
+        missed = where_not >= TREE
+        false_alarm = (where_found <= _SURELY_NO_TREE) & (where_not <= NO_TREE)
+        changed = (where_not <= NO_TREE) & ~(where_found <= NO_TREE)
         status[rows] = np.select([~seen, missed, false_alarm], ["unseen", "kept", "false_alarm"], change)
-        confirmed[rows] = seen & (missed | false_alarm | ((where_not <= NO_TREE) & ~(where_found <= NO_TREE)))
+        confirmed[rows] = seen & (missed | false_alarm | changed)
 
     def saw(ground: Ground, places: Array) -> Mask:
-        return ground.without_holes().holds(places, _EDGE_MARGIN * pairing.spacing_m * ground.imaged)
+        margin_m = _EDGE_MARGIN * pairing.spacing_m if ground.imaged else 0
+        return ground.without_holes().holds(places, margin_m)
 
-    settle(gone, "lost", saw(now, pairing.moved[pairing.gone]), evidence.gone_then, evidence.gone_now)
+    settle(gone, "lost", saw(now, pairing.gone_now), evidence.gone_then, evidence.gone_now)
     settle(arrived, "new", saw(then, pairing.arrived_then), evidence.arrived_now, evidence.arrived_then)
-    moved_m, paired = np.full(len(status), np.nan), np.flatnonzero(pairing.earlier_of >= 0)
+
+    moved_m, paired = np.full(count, np.nan), np.flatnonzero(pairing.earlier_of >= 0)
     moved_m[paired] = np.abs(later.places[paired] - pairing.moved[pairing.earlier_of[paired]])
-    lost, new = (status == "lost").sum(), (status == "new").sum()
-    if len(paired) and (np.median(moved_m[paired]) > 0.28 * pairing.spacing_m or min(lost, new) > len(paired)):
+    replaced = min((status == "lost").sum(), (status == "new").sum())
+    if len(paired) and (np.median(moved_m[paired]) > _CHANCE_RESIDUAL * pairing.spacing_m or replaced > len(paired)):
         logger.warning("The two surveys line up badly: either the site was replanted, or they lie too far apart.")
-    return pandas.DataFrame(
-        {"status": status, "confirmed": confirmed, "found_in": found_in, "moved_m": moved_m.round(2)}
-    )
+    return DataFrame({"status": status, "confirmed": confirmed, "found_in": found_in, "moved_m": moved_m.round(2)})

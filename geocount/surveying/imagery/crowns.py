@@ -64,10 +64,9 @@ def measure_crowns(
     inner = rays.valid & (np.maximum(0.7 * radius, RADII[0])[:, None, None] >= RADII)
     weight = inner * RADII  # a ring's area grows with its radius
     levels = np.einsum("tar,tarb->tb", weight, rays.bands) / np.maximum(weight.sum(axis=(1, 2)), 1e-9)[:, None]
-    low, high = np.transpose(ranges)
-    return 2 * radius * rays.reach_px, _vigour(
-        dict(zip(band_names, (low + levels * (high - low) / 255).T, strict=True))
-    )
+    low, high = np.array(ranges, float).T
+    in_file = low + levels * (high - low) / 255
+    return 2 * radius * rays.reach_px, _vigour(dict(zip(band_names, in_file.T, strict=True)))
 
 
 def _colour_classes(rays: Rays) -> Array:
@@ -82,7 +81,7 @@ def _colour_classes(rays: Rays) -> Array:
 
 def _crown_chance(colour: Array, crown: Mask, ground: Mask) -> Array:
     def density(where: Mask) -> Array:
-        counts = np.bincount(colour[where], minlength=int(np.prod(_BINS))).reshape(_BINS) / max(where.sum(), 1)
+        counts = np.bincount(colour[where], minlength=int(np.prod(_BINS))).reshape(_BINS) / max(int(where.sum()), 1)
         smooth: Array = gaussian_filter(counts, 0.6).ravel() + 1e-7
         return smooth
 

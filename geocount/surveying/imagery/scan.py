@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import shapely
@@ -64,7 +64,7 @@ class Scan:
 
 
 class _Part(NamedTuple):
-    ground_px: Any
+    ground_px: shapely.MultiPolygon
     thumbnail: Array
     trees: Array
     crown_px: Array

@@ -8,7 +8,7 @@ from affine import Affine
 from rasterio import features
 from scipy.ndimage import gaussian_filter
 
-from geocount.files import scratch_beside
+from geocount.files import replacing
 from geocount.raster.grid import apply
 from geocount.surveying.findings import Findings
 
@@ -48,10 +48,9 @@ def write_density(found: Findings, path: Path) -> None:
     counts, share = (gaussian_filter(values, sigma, mode="constant") for values in (counts, seen))
     per_ha = np.where(seen > 0, counts / np.maximum(share, 1e-6) / ((size / scale).prod() / 1e4), NODATA)
     profile = {"nodata": NODATA, "compress": "deflate", "tiled": True}
-    with scratch_beside(path) as folder:
-        with rasterio.open(
-            folder / path.name, "w", "GTiff", width, height, 1, plane.crs, transform, "float32", **profile
-        ) as file:
-            file.write(per_ha.round(1).astype(np.float32), 1)
-            file.descriptions = ("trees per hectare",)
-        (folder / path.name).replace(path)
+    with (
+        replacing(path) as draft,
+        rasterio.open(draft, "w", "GTiff", width, height, 1, plane.crs, transform, "float32", **profile) as file,
+    ):
+        file.write(per_ha.round(1).astype(np.float32), 1)
+        file.descriptions = ("trees per hectare",)

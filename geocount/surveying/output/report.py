@@ -11,7 +11,7 @@ import shapely
 
 from geocount.arrays import Array
 from geocount.raster.grid import crs_name
-from geocount.surveying.audit.corrections import Audit
+from geocount.surveying.audit.plots import Audit
 from geocount.surveying.change.pairing import NO_TREE
 from geocount.surveying.findings import Findings
 from geocount.surveying.imagery.scan import Picture

@@ -1,35 +1,110 @@
 """A survey's headline numbers, and the record that its GeoPackage carries."""
 
-from typing import Any
+from typing import Literal, NotRequired, TypedDict
 
 import numpy as np
 import shapely
+from numpy.typing import ArrayLike
 
 from geocount import __version__
-from geocount.surveying.audit.corrections import Audit
+from geocount.surveying.audit.plots import Audit
 from geocount.surveying.change.stored import SURVEY_VERSION
-from geocount.surveying.findings import Findings
+from geocount.surveying.findings import Changes, Findings
+from geocount.surveying.ground import M2_PER_HA
 from geocount.surveying.output.tables import Tables
 from geocount.surveying.planting.pattern import IRREGULAR
-from geocount.vector.record import RECORD_VERSION
+from geocount.surveying.verdict import overall_verdict
+from geocount.vector.record import RECORD_VERSION, Record
 
 
-def _median(values: Any, digits: int = 2) -> float | None:
-    known = np.asarray(values, float)[np.isfinite(values)]
+class CrownSummary(TypedDict):
+    median_m: float | None
+    source: Literal["detector", "imagery"]
+    vigour_index: str | None
+    median_vigour: float | None
+    weak: int
+
+
+class ChangeSummary(TypedDict):
+    kept: int
+    lost: int
+    new: int
+    unseen: int
+    false_alarm: int
+    lost_confirmed: int
+    new_confirmed: int
+    # Kept trees that only one survey has a point for.
+    missed: int
+    shift_m: float | None
+    residual_m: float | None
+    # Whether a shift by a whole row more or less fits as well.
+    ambiguous: bool
+
+
+class AuditSummary(TypedDict):
+    plots: int
+    plots_checked: int
+    found: int
+    found_in_plots: int
+    checked_in_plots: int | None
+    estimate: int | None
+    low: int | None
+    high: int | None
+
+
+class Summary(TypedDict):
+    """Totals are of the blocks, but `count` includes the trees outside them."""
+
+    count: int
+    reliable: bool | None
+    # Why it is not reliable, in whole sentences.
+    reason: str | None
+    # Rasters that are missing from the count.
+    failed: list[str]
+    outside_blocks: int
+    blocks: int
+    hectares: float
+    hectares_of: Literal["imagery", "blocks", "outline"]
+    trees_per_hectare: float | None
+    pattern: str | None
+    spacing_m: float | None
+    row_spacing_m: float | None
+    rows: int
+    irregular: int
+    off_pattern: int
+    gaps: int | None
+    gaps_confirmed: int | None
+    stocking_pct: float | None
+    crowns: CrownSummary | None
+    change: ChangeSummary | None
+    audit: AuditSummary
+    # These are known only once the files are written, and are not stored in them.
+    seconds: NotRequired[float]
+    output: NotRequired[str | None]
+    report: NotRequired[str | None]
+    backup: NotRequired[str | None]
+
+
+def _median(values: ArrayLike, digits: int = 2) -> float | None:
+    numbers = np.asarray(values, float)
+    known = numbers[np.isfinite(numbers)]
     return round(float(np.median(known)), digits) if len(known) else None
 
 
-def summarise(found: Findings, tables: Tables, audit: Audit) -> dict[str, Any]:
-    """Totals are of the blocks, but `count` includes the trees outside them."""
+def summarise(found: Findings, tables: Tables, audit: Audit) -> Summary:
     trees, pattern, gaps = tables.trees, found.pattern, len(tables.gaps)
     in_blocks = found.block[: len(trees)] >= 0
-    hectares, in_rows = float(shapely.area(found.blocks.counted).sum() / 1e4), int((pattern.in_row & in_blocks).sum())
+    in_rows = int((pattern.in_row & in_blocks).sum())
+    hectares = float(shapely.area(found.blocks.counted).sum() / M2_PER_HA)
     kinds = trees["pattern"].value_counts()
-    kind = kinds.index[0] if len(kinds) else None
+    kind = str(kinds.index[0]) if len(kinds) else None
     regular = kind not in (None, IRREGULAR)
+    reliable, reason = overall_verdict(found.layer)
     return {
         "count": len(trees),
-        "reliable": found.points.record.get("reliable"),
+        "reliable": reliable,
+        "reason": reason,
+        "failed": found.layer.record.get("failed", []),
         "outside_blocks": int((~in_blocks).sum()),
         "blocks": len(found.blocks),
         "hectares": round(hectares, 4),
@@ -44,39 +119,74 @@ def summarise(found: Findings, tables: Tables, audit: Audit) -> dict[str, Any]:
         "gaps": gaps,
         "gaps_confirmed": int(tables.gaps["confirmed"].sum()) if found.imagery else None,
         "stocking_pct": round(100 * in_rows / (in_rows + gaps), 1) if regular and in_rows else None,
-        "crowns": found.imagery
-        and {
-            "median_m": _median(found.imagery.crown_m),
-            "vigour_index": found.imagery.vigour_index,
-            "median_vigour": _median(found.imagery.vigour, 3),
-            "weak": int((trees["small_crown"] | trees["low_vigour"]).sum()),
-        },
-        "change": found.changes and _change(tables.changes, found.changes.shift_m),
-        "audit": audit.summary(),
+        "crowns": _crowns(found, tables),
+        "change": _change(found.changes) if found.changes else None,
+        "audit": _audit(audit),
     }
 
 
-def _change(changes: Any, shift_m: Any) -> dict[str, Any]:
-    status, confirmed = changes["status"], changes["confirmed"]
+def _crowns(found: Findings, tables: Tables) -> CrownSummary | None:
+    if found.imagery is None:
+        return None
     return {
-        **{name: int((status == name).sum()) for name in ("kept", "lost", "new", "unseen", "false_alarm")},
-        **{f"{name}_confirmed": int((confirmed & (status == name)).sum()) for name in ("lost", "new")},
-        "missed": int(((status == "kept") & (changes["found_in"] != "both")).sum()),
-        "shift_m": _median(shift_m),
-        "residual_m": _median(changes["moved_m"].to_numpy()),
+        "median_m": _median(found.imagery.crown_m),
+        "source": "imagery",
+        "vigour_index": found.imagery.vigour_index,
+        "median_vigour": _median(found.imagery.vigour, 3),
+        "weak": int((tables.trees["small_crown"] | tables.trees["low_vigour"]).sum()),
     }
 
 
-def make_record(found: Findings, summary: dict[str, Any], inputs: dict[str, Any]) -> dict[str, Any]:
-    """The record of the detection, if there was one, with the survey's own part added."""
-    plane, record = found.plane, {"settings": {"area": False}, "rasters": [], **found.points.record}
-    if not record["rasters"]:
-        searched = plane.shapes_to_map(found.ground.shape) if found.ground.imaged else None
-        record["searched_wkt"] = shapely.to_wkt(searched, rounding_precision=8)
+def _change(changes: Changes) -> ChangeSummary:
+    table = changes.table
+
+    def count(status: str, where: ArrayLike = True) -> int:
+        return int(((table["status"].to_numpy() == status) & np.asarray(where)).sum())
+
+    return {
+        "kept": count("kept"),
+        "lost": count("lost"),
+        "new": count("new"),
+        "unseen": count("unseen"),
+        "false_alarm": count("false_alarm"),
+        "lost_confirmed": count("lost", table["confirmed"]),
+        "new_confirmed": count("new", table["confirmed"]),
+        "missed": count("kept", table["found_in"] != "both"),
+        "shift_m": _median(changes.shift_m),
+        "residual_m": _median(table["moved_m"]),
+        "ambiguous": changes.ambiguous,
+    }
+
+
+def _audit(audit: Audit) -> AuditSummary:
+    total = audit.total
+    return {
+        "plots": len(audit.plots.shapes),
+        "plots_checked": 0 if audit.counted is None else len(audit.counted),
+        "found": audit.found,
+        "found_in_plots": int(audit.plots.found.sum()),
+        "checked_in_plots": None if audit.counted is None else int(audit.counted.sum()),
+        "estimate": round(total.estimate) if total else None,
+        "low": round(total.low) if total else None,
+        "high": round(total.high) if total else None,
+    }
+
+
+def make_record(found: Findings, summary: Summary, inputs: dict[str, str | list[str] | None]) -> Record:
+    """The record of the detection, if there was one, with the survey's own totals, ground and part."""
+    plane, layer = found.plane, found.layer
+    record = {"settings": {"area": False}, "rasters": [], **layer.record}
+    searched_wkt = None
+    if found.ground.imaged:
+        searched = plane.shapes_to_map(found.ground.shape, layer.record_crs if record["rasters"] else None)
+        searched_wkt = shapely.to_wkt(searched, rounding_precision=8)
     own = {"format_version": SURVEY_VERSION, "geocount": __version__, "inputs": inputs, "last_id": found.last_id}
     return {
         **record,
         "format_version": RECORD_VERSION,
-        **{name: summary[name] for name in ("count", "hectares", "trees_per_hectare")},
+        "count": summary["count"],
+        "hectares": summary["hectares"],
+        "trees_per_hectare": summary["trees_per_hectare"],
+        "searched_wkt": searched_wkt,
         "survey": {**own, "crs": plane.crs, "unit_m": plane.unit_m, **summary},
     }

@@ -3,15 +3,15 @@
 from dataclasses import dataclass
 from typing import Any
 
-import geopandas
 import numpy as np
 import pandas
 import shapely
+from geopandas import GeoDataFrame
 
 from geocount.arrays import Array
 from geocount.raster.grid import reproject
-from geocount.surveying.audit.corrections import Audit
-from geocount.surveying.change.ids import id_column
+from geocount.surveying.audit.plots import Audit
+from geocount.surveying.change.ids import displaced_ids, id_column
 from geocount.surveying.change.pairing import NO_TREE
 from geocount.surveying.findings import Findings
 from geocount.surveying.imagery.crowns import far_below
@@ -26,25 +26,24 @@ _LEAST_CROWN_DROP = -np.log(0.6)
 
 @dataclass(frozen=True)
 class Tables:
-    trees: Any
-    blocks: Any
-    rows: Any
-    gaps: Any
-    changes: Any
-    audit: Any
+    trees: GeoDataFrame
+    blocks: GeoDataFrame
+    rows: GeoDataFrame
+    gaps: GeoDataFrame
+    changes: GeoDataFrame
+    audit: GeoDataFrame
 
 
 def make_tables(found: Findings, audit: Audit) -> Tables:
     plane, plots = found.plane, audit.plots
     trees, gaps, changes = _trees(found), _gaps(found), _changes(found)
-    given, name = found.points.attributes, id_column(found.points)
-    # Ids from the previous survey take over, but tags that a person gave are worth keeping.
-    if name and (found.changes is None or found.points.record or given[name].isna().all()):
+    given, name = found.layer.attributes, id_column(found.layer)
+    if name and displaced_ids(found.layer, found.ids) is None:
         given = given.drop(columns=name)
     checks = {
         "plot": np.arange(1, len(plots.shapes) + 1),
         "found": plots.found,
-        "checked": pandas.array([None] * len(plots.found) if audit.checked is None else audit.checked, "Int32"),
+        "checked": pandas.array([None] * len(plots.found) if audit.counted is None else audit.counted, "Int32"),
         "weight": plots.weight,
     }
     return Tables(
@@ -53,7 +52,7 @@ def make_tables(found: Findings, audit: Audit) -> Tables:
         _rows(found, trees, gaps),
         gaps,
         changes,
-        geopandas.GeoDataFrame(checks, geometry=plane.shapes_to_map(plots.shapes), crs=plane.crs),
+        GeoDataFrame(checks, geometry=plane.shapes_to_map(plots.shapes), crs=plane.crs),
     )
 
 
@@ -61,7 +60,7 @@ def _with_attributes(frame: Any, attributes: Any, at: int) -> Any:
     """Insert the user's columns. A name that is taken gets a prefix, unless the layer is an earlier survey's own."""
     taken = {name.lower() for name in (*frame.columns, "fid", "geom")}
     if set(frame.columns) - {"geometry", "id", "block"} <= set(attributes):
-        attributes = attributes.drop(columns=[name for name in attributes if name in frame])
+        attributes = attributes.drop(columns=[name for name in attributes if name in frame and name != "id"])
     for offset, (given, values) in enumerate(attributes.items()):
         name = str(given)
         while name.lower() in taken:
@@ -87,7 +86,7 @@ def _trees(found: Findings) -> Any:
     count, pattern, imagery = len(found.trees), found.pattern, found.imagery
     crown_m, vigour = (imagery.crown_m, imagery.vigour) if imagery else np.full((2, count), np.nan)
     return point_frame(
-        reproject(found.points.points, found.points.crs, found.plane.crs),
+        reproject(found.layer.points, found.layer.crs, found.plane.crs),
         found.plane.crs,
         id=found.ids.array,
         block=_text(found.blocks.names_of(found.block[:count])),
@@ -121,7 +120,7 @@ def _gaps(found: Findings) -> Any:
 
 def _changes(found: Findings) -> Any:
     if found.changes is None:
-        columns = {"id": "Int64", "status": "string", "confirmed": bool, "found_in": "string", "moved_m": float}
+        columns = {"id": "Int64", "status": "string", "confirmed": "bool", "found_in": "string", "moved_m": "float"}
         table, places, block = (
             pandas.DataFrame(columns=list(columns)).astype(columns),
             np.empty(0, complex),
@@ -130,7 +129,7 @@ def _changes(found: Findings) -> Any:
     else:
         table, places = found.changes.table, found.changes.places
         block = np.r_[found.block[: len(found.trees)], found.blocks.locate(places[len(found.trees) :])]
-    columns = {name: values.array for name, values in table.items()}
+    columns = {str(name): values.array for name, values in table.items()}
     return point_frame(
         found.plane.points(places), found.plane.crs, **columns, block=_text(found.blocks.names_of(block))
     )
@@ -154,7 +153,7 @@ def _rows(found: Findings, trees: Any, gaps: Any) -> Any:
         "direction_deg": _bearing_deg((ends[1] - ends[0]) ** 2),
         "length_m": shapely.length(lines).round(1),
     }
-    return geopandas.GeoDataFrame(columns, geometry=found.plane.shapes_to_map(lines), crs=found.plane.crs)
+    return GeoDataFrame(columns, geometry=found.plane.shapes_to_map(lines), crs=found.plane.crs)
 
 
 def _blocks(found: Findings, trees: Any, changes: Any) -> Any:
@@ -205,4 +204,4 @@ def _blocks(found: Findings, trees: Any, changes: Any) -> Any:
         ),
         "new": known(total(new, change_block), found.changes is not None),
     }
-    return geopandas.GeoDataFrame(columns, geometry=found.plane.shapes_to_map(blocks.shapes), crs=found.plane.crs)
+    return GeoDataFrame(columns, geometry=found.plane.shapes_to_map(blocks.shapes), crs=found.plane.crs)
