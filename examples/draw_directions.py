@@ -40,7 +40,7 @@ with torch.inference_mode():
         localizer, kind, threshold = Hourglass().eval(), "l1", 0.4
         localizer.read(bundled_weights(kind))
         maps = localizer(torch.from_numpy(field)[None])
-    found_px = centres_of(maps, kind, threshold)[:, 1:3].numpy()
+    found_px = centres_of(maps, kind, threshold).xy.numpy()
 
 figure = Figure((16, 4.3), layout="constrained")
 panels = (

@@ -1,7 +1,8 @@
 """A first run that needs no data."""
 
 from pathlib import Path
-from typing import Any
+
+lazy import geopandas
 
 from geocount.files import check_writable, output_folder
 from geocount.options import PathArg
@@ -14,8 +15,10 @@ _PIXEL_M = 0.2
 _SPACING_M = 8.5
 
 
-def demo(folder: PathArg = "geocount-demo", *, overwrite: bool = False, progress: Progress | bool = False) -> Any:
-    """Render a plantation into `folder`, with its true trees, then detect them and draw a preview.
+def demo(
+    folder: PathArg = "geocount-demo", *, overwrite: bool = False, progress: Progress | bool = False
+) -> geopandas.GeoDataFrame:
+    """Render a plantation into `folder`, with its true trees, then detect them and draw a preview, all offline.
 
     Returns the GeoDataFrame of `detect`, whose summary also has ``planted``, ``raster`` and ``preview``.
     """
@@ -26,6 +29,6 @@ def demo(folder: PathArg = "geocount-demo", *, overwrite: bool = False, progress
             check_writable(path, overwrite=overwrite)
         scene = render(1400, 1000, spacing_px=_SPACING_M / _PIXEL_M, seed=0)
         save_plantation(scene, raster, _PIXEL_M)
-        found = detect(raster, trees, preview=preview, overwrite=overwrite, progress=progress)
+        found = detect(raster, trees, model="bundled", preview=preview, overwrite=overwrite, progress=progress)
     found.attrs["summary"] |= {"planted": len(scene.points_px), "raster": str(raster), "preview": str(preview)}
     return found

@@ -16,7 +16,8 @@ settings.register_profile(
     "quick", max_examples=40, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
-# Nothing here may need the network.
+# Only the tests of the large model use it, or the network.
+os.environ["GEOCOUNT_MODEL"] = "bundled"
 os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ.setdefault("GEOCOUNT_CACHE", (_cache := tempfile.TemporaryDirectory()).name)
 

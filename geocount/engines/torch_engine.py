@@ -1,87 +1,89 @@
-"""Runs a network over tiles with torch. Works on arrays alone."""
+"""Runs a model over tiles with torch, on any device."""
 
 import copy
-from collections import defaultdict
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from queue import SimpleQueue
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from geocount.arrays import Array
 from geocount.engines.devices import fast_dtype, find_devices
-from geocount.methods import get_method
+from geocount.engines.engine import PooledEngine
 from geocount.model.card import Card
-from geocount.model.network import forward
+from geocount.model.file import Model
+from geocount.model.network import encode, forward, load_encoder, load_network, method_of
+from geocount.points.detections import Detections
 
 _TILE_PX = 512**2
+_MOST_TILES_ON_CUDA, _TILES_ON_MPS = 64, 8
 # Generous guesses at what a pixel needs on the card, in half precision.
-_SWIFT_BYTES_PER_PX, _OTHER_BYTES_PER_PX = 300, 2000
+_SLIM_BYTES_PER_PX, _OTHER_BYTES_PER_PX = 300, 2000
 # While one thread's batch runs on a card, the other stacks and uploads the next.
 _THREADS_PER_CARD = 2
 
 
-def _batch_px(devices: list[torch.device], method: str) -> int:
+class _Replica(NamedTuple):
+    device: torch.device
+    network: nn.Module
+    encoder: nn.Module | None
+
+    def upload(self, tiles: list[Array]) -> Tensor:
+        pinned = self.device.type == "cuda"
+        pixels = torch.empty((len(tiles), *tiles[0].shape), dtype=torch.uint8, pin_memory=pinned)
+        np.stack(tiles, out=pixels.numpy())
+        return pixels.to(self.device, non_blocking=pinned)
+
+
+def _batch_px(devices: list[torch.device], card: Card) -> int:
     """A CPU is fastest when a batch's features stay in its cache; a GPU, when it is kept full."""
-    if devices[0].type != "cuda":
-        return _TILE_PX * (8 if devices[0].type == "mps" else 1)
-    free_bytes = min(torch.cuda.mem_get_info(device)[0] for device in devices)
-    bytes_per_px = _SWIFT_BYTES_PER_PX if method == "swift" else _OTHER_BYTES_PER_PX
-    return min(free_bytes // (2 * _THREADS_PER_CARD * bytes_per_px), 64 * _TILE_PX)
+    if devices[0].type == "cpu":
+        return 1 if card.foundation else _TILE_PX
+    if devices[0].type == "mps":
+        return _TILES_ON_MPS * _TILE_PX
+    usable_bytes = min(torch.cuda.mem_get_info(device)[0] for device in devices) // 2
+    slim = card.method == "swift" and not card.foundation
+    bytes_per_px = _THREADS_PER_CARD * (_SLIM_BYTES_PER_PX if slim else _OTHER_BYTES_PER_PX)
+    return min(usable_bytes // bytes_per_px, _MOST_TILES_ON_CUDA * _TILE_PX)
 
 
-class TorchEngine:
-    """Worker threads for each GPU, or one for each CPU core. `find` may be called from many threads."""
+class TorchEngine(PooledEngine[_Replica]):
+    """Two threads for each GPU, or one for each CPU core."""
 
-    def __init__(self, network: nn.Module, card: Card, device: str, cores: int) -> None:
+    def __init__(self, model: Model, device: str, cores: int) -> None:
         devices = find_devices(device)
-        self._card, self._method = card, get_method(card.method, card.options)
-        self._batch_px, self._dtype = _batch_px(devices, card.method), fast_dtype(devices[0])
+        self._card, self._method = model.card, method_of(model.card)
+        self._dtype = fast_dtype(devices[0])
         self.description = f"{'+'.join(map(str, devices))} {str(self._dtype).removeprefix('torch.')}"
-        self._idle: SimpleQueue[tuple[torch.device, nn.Module]] = SimpleQueue()
+        network = load_network(model).eval()
+        encoder = load_encoder(model) if model.card.foundation else None
+        replicas = []
         for place in devices:
-            replica = copy.deepcopy(network).eval().to(place, memory_format=torch.channels_last)  # type: ignore[call-overload]
-            for _ in range({"cpu": cores, "cuda": _THREADS_PER_CARD}.get(place.type, 1)):
-                self._idle.put((place, replica))
-        # Whole tiles per core scale better than torch's threads within a layer, which spin while decoders run.
+            own_network = copy.deepcopy(network).to(place, memory_format=torch.channels_last)  # type: ignore[call-overload]
+            own_encoder = encoder and copy.deepcopy(encoder).to(place)
+            threads = {"cpu": cores, "cuda": _THREADS_PER_CARD}.get(place.type, 1)
+            replicas += [_Replica(place, own_network, own_encoder)] * threads
         self._torch_threads = torch.get_num_threads()
-        self._pool = ThreadPoolExecutor(self._idle.qsize(), "geocount-engine", _use_one_thread)
+        super().__init__(replicas, _batch_px(devices, model.card), _use_one_thread)
 
-    def find(self, tiles: Sequence[Array], threshold: float) -> list[Array]:
-        by_shape = defaultdict(list)
-        for index, tile in enumerate(tiles):
-            by_shape[tile.shape].append(index)
-        batches = []
-        for (height, width, _), indices in by_shape.items():
-            size = max(1, self._batch_px // (height * width))
-            batches += [indices[start : start + size] for start in range(0, len(indices), size)]
-        results = self._pool.map(lambda batch: self._run([tiles[index] for index in batch], threshold), batches)
-        found = {
-            index: rows[rows[:, 0] == position, 1:]
-            for batch, rows in zip(batches, results, strict=True)
-            for position, index in enumerate(batch)
-        }
-        return [found[index] for index in range(len(tiles))]
+    @torch.inference_mode()
+    def _find(self, replica: _Replica, tiles: list[Array], threshold: float) -> list[Detections]:
+        pixels = replica.upload(tiles)
+        tokens = encode(replica.encoder, pixels, self._dtype) if replica.encoder else None
+        outputs = forward(replica.network, pixels, self._card, self._dtype, tokens)
+        return self._method.points(outputs, self._card.spacing_px, threshold).by_image(len(tiles))
 
-    def _run(self, tiles: list[Array], threshold: float) -> Array:
-        device, network = self._idle.get()
-        try:
-            with torch.inference_mode():
-                pinned = device.type == "cuda"
-                pixels = torch.empty((len(tiles), *tiles[0].shape), dtype=torch.uint8, pin_memory=pinned)
-                np.stack(tiles, out=pixels.numpy())
-                outputs = forward(network, pixels.to(device, non_blocking=pinned), self._card, self._dtype)
-                return self._method.points(outputs, self._card.spacing_px, threshold).cpu().double().numpy()
-        finally:
-            self._idle.put((device, network))
+    @torch.inference_mode()
+    def _encode(self, replica: _Replica, windows: list[Array]) -> list[Array]:
+        assert replica.encoder
+        return list(encode(replica.encoder, replica.upload(windows), self._dtype).cpu().numpy())
 
     def close(self) -> None:
-        self._pool.shutdown(cancel_futures=True)
+        super().close()
         torch.set_num_threads(self._torch_threads)
 
 
 def _use_one_thread() -> None:
+    """Whole tiles per core scale better than torch's threads within a layer, which spin while decoders run."""
     torch.get_num_threads()  # sets this thread up now; left until later, that would undo the next line
     torch.set_num_threads(1)

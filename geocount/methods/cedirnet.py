@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from geocount.arrays import Array
 from geocount.errors import InputError
-from geocount.methods import Truth
+from geocount.methods import Peaks, Truth
 from geocount.methods.directions import balanced_weights, centre_map, nearest
 from geocount.methods.encoders import build_encoder
 from geocount.methods.localizer import (
@@ -85,5 +85,5 @@ class Configured:
             loss = loss + _FINE_TUNING_WEIGHT * (labelled * errors).mean()
         return loss
 
-    def points(self, outputs: Tensor, spacing_px: float, threshold: float) -> Tensor:
+    def points(self, outputs: Tensor, spacing_px: float, threshold: float) -> Peaks:
         return centres_of(outputs[:, 2], self.options.localizer, threshold)

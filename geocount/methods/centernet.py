@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from geocount.arrays import Array
-from geocount.methods import Truth
+from geocount.methods import Peaks, Truth
 from geocount.methods.encoders import build_encoder
 from geocount.methods.localizer import focal_errors, normed
 from geocount.methods.options import CenterNetOptions
@@ -72,8 +72,8 @@ class Configured:
         errors = labelled * focal_errors(outputs[:, 0], heat, 2, 1) + centres * offset_error
         return errors.sum() / centres.sum().clamp(min=1)
 
-    def points(self, outputs: Tensor, spacing_px: float, threshold: float) -> Tensor:
+    def points(self, outputs: Tensor, spacing_px: float, threshold: float) -> Peaks:
         heat = outputs[:, 0].sigmoid()
         image, y, x = window_maxima(heat, heat > threshold, 1)
         places_px = _STRIDE_PX * (torch.stack([x, y], dim=1) + outputs[image, 1:, y, x])
-        return torch.column_stack([image.float(), places_px, heat[image, y, x]])
+        return Peaks(image, places_px, heat[image, y, x])

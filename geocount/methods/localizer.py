@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from geocount.errors import InputError, reason
+from geocount.methods import Peaks
 from geocount.methods.peaks import convergence, window_maxima
 
 FAINTEST_PEAK = 0.1
@@ -82,8 +83,8 @@ def focal_errors(logits: Tensor, centres: Tensor, power: int, balance: float) ->
     return -torch.where(centres == 1, missed, invented)
 
 
-def centres_of(maps: Tensor, kind: str, threshold: float) -> Tensor:
-    """Rows of (image, x, y, score) for the peaks of the maps that a localizer of this kind gave."""
+def centres_of(maps: Tensor, kind: str, threshold: float) -> Peaks:
+    """The peaks of the maps that a localizer of this kind gave."""
     scores = maps.sigmoid() if kind == "focal" else maps.clamp(min=0)
     taps = torch.exp(-0.5 * torch.arange(-3.0, 4, device=maps.device) ** 2)
     (height, width), blurred = maps.shape[1:], F.pad(scores, (3,) * 4)
@@ -91,4 +92,4 @@ def centres_of(maps: Tensor, kind: str, threshold: float) -> Tensor:
         blurred = torch.stack([tap * blurred.narrow(axis, at, size) for at, tap in enumerate(taps / taps.sum())]).sum(0)
     floor = FAINTEST_PEAK / 2 if kind == "handcrafted" else FAINTEST_PEAK
     image, y, x = window_maxima(blurred, scores > max(floor, threshold), _PEAK_REACH_PX)
-    return torch.stack([image.float(), x + 0.5, y + 0.5, scores[image, y, x].clamp(max=1)], dim=1)
+    return Peaks(image, torch.stack([x, y], dim=1) + 0.5, scores[image, y, x].clamp(max=1))

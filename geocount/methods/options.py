@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from geocount.arrays import FILL
 from geocount.errors import InputError
 from geocount.tunables import Between, tunable
 
-_IMAGENET = {"red": (0.485, 0.229), "green": (0.456, 0.224), "blue": (0.406, 0.225)}
+IMAGENET_MEAN_AND_STD = {"red": (0.485, 0.229), "green": (0.456, 0.224), "blue": (0.406, 0.225)}
+# The frozen encoder sees square windows of this side, and gives a token of this many channels for each square of TOKEN_PX.
+WINDOW_PX, TOKEN_PX, TOKEN_WIDTH = 160, 8, 1152
 
 
 @dataclass(frozen=True)
@@ -25,8 +27,10 @@ class Options:
         """The only size of tile that the network takes, if it is tied to one."""
         return None
 
-    def scaling(self, bands: Sequence[str]) -> dict[str, Any]:
-        means, spreads = zip(*(_IMAGENET.get(band, _IMAGENET["green"]) for band in bands), strict=True)
+    def scaling(self, bands: Sequence[str]) -> dict[str, float | list[float]]:
+        means, spreads = zip(
+            *(IMAGENET_MEAN_AND_STD.get(band, IMAGENET_MEAN_AND_STD["green"]) for band in bands), strict=True
+        )
         return {"mean": [255 * mean for mean in means], "std": [255 * spread for spread in spreads]}
 
 
@@ -36,7 +40,7 @@ class SwiftOptions(Options):
     init = "bundled"
     encoder = "tu-resnet18.a1_in1k"
 
-    def scaling(self, bands: Sequence[str]) -> dict[str, Any]:
+    def scaling(self, bands: Sequence[str]) -> dict[str, float | list[float]]:
         return {"mean": FILL, "std": 58}
 
 
@@ -74,5 +78,5 @@ class WhdOptions(Options):
     def tile_px(self) -> int:
         return self.tile
 
-    def scaling(self, bands: Sequence[str]) -> dict[str, Any]:
+    def scaling(self, bands: Sequence[str]) -> dict[str, float | list[float]]:
         return {"mean": self.MEAN, "std": self.MEAN}

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from geocount.methods import Peaks
+
 Cells = tuple[Tensor, Tensor, Tensor]
 
 
@@ -52,8 +54,8 @@ def _square(reach: int) -> list[tuple[int, int]]:
     return list(product(range(-reach, reach + 1), range(-reach, reach + 1)))
 
 
-def cells_of(peaks: Tensor) -> Cells:
-    return peaks[:, 0].long(), peaks[:, 2].long(), peaks[:, 1].long()
+def cells_of(peaks: Peaks) -> Cells:
+    return peaks.image, peaks.xy[:, 1].long(), peaks.xy[:, 0].long()
 
 
 def values_at(maps: Tensor, cells: Cells) -> Tensor:
@@ -77,15 +79,15 @@ def window_maxima(scores: Tensor, eligible: Tensor, reach: int, radius: float = 
     return found[:, 0], found[:, 1], found[:, 2]
 
 
-def tops_all_within(scores: Tensor, peaks: Tensor, radii: Tensor, reach: int) -> Tensor:
-    """For each row of (image, x, y, score), whether nothing within its own radius, of at most `reach`, is higher."""
+def tops_all_within(scores: Tensor, peaks: Peaks, radii: Tensor, reach: int) -> Tensor:
+    """For each peak, whether nothing within its own radius, of at most `reach`, is higher."""
     disc = [offset for offset in _square(reach) if math.hypot(*offset) <= reach]
     distances = torch.tensor([math.hypot(*offset) for offset in disc], device=scores.device)
-    return (_around(scores, cells_of(peaks), disc, 0) * (distances <= radii[:, None])).amax(1) <= peaks[:, 3]
+    return (_around(scores, cells_of(peaks), disc, 0) * (distances <= radii[:, None])).amax(1) <= peaks.score
 
 
-def find_peaks(scores: Tensor, radius: float, threshold: float) -> Tensor:
-    """Rows of (image, x, y, score) for each cell that is the highest within `radius` cells.
+def find_peaks(scores: Tensor, radius: float, threshold: float) -> Peaks:
+    """Each cell that is the highest within `radius` cells.
 
     Positions are refined by a parabola along each axis.
     """
@@ -98,15 +100,15 @@ def find_peaks(scores: Tensor, radius: float, threshold: float) -> Tensor:
         return (0.5 * (after - before) / (2 * score - before - after).clamp(min=1e-6)).clamp(-0.49, 0.49)
 
     shift_x, shift_y = vertex(cross[:, 1], cross[:, 2]), vertex(cross[:, 3], cross[:, 4])
-    return torch.stack([image.float(), x.float() + 0.5 + shift_x, y.float() + 0.5 + shift_y, score], dim=1)
+    return Peaks(image, torch.stack([x.float() + shift_x, y.float() + shift_y], dim=1) + 0.5, score)
 
 
-def weighted_sums(maps: Tensor, peaks: Tensor, sigmas: Tensor, reach: int) -> Tensor:
-    """For each row of (image, x, y), the sum of its map under a Gaussian of height 1 centred there."""
+def weighted_sums(maps: Tensor, peaks: Peaks, sigmas: Tensor, reach: int) -> Tensor:
+    """For each peak, the sum of its map under a Gaussian of height 1 centred there."""
     steps = torch.arange(-reach, reach + 1, device=maps.device).float() + 0.5
     across, down = (
-        torch.exp(-0.5 * ((steps + peaks[:, axis, None].floor() - peaks[:, axis, None]) / sigmas[:, None]) ** 2)
-        for axis in (1, 2)
+        torch.exp(-0.5 * ((steps + peaks.xy[:, axis, None].floor() - peaks.xy[:, axis, None]) / sigmas[:, None]) ** 2)
+        for axis in (0, 1)
     )
     windows = _around(maps, cells_of(peaks), _square(reach), 0).reshape(-1, 2 * reach + 1, 2 * reach + 1)
     return ((windows * across[:, None]).sum(2) * down).sum(1)

@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 
 from geocount.arrays import FILL, Array
 from geocount.errors import InputError
-from geocount.methods import Truth
+from geocount.methods import Peaks, Truth
 from geocount.methods.directions import nearest
 from geocount.methods.mixtures import cluster_centres, kept_pixels
 from geocount.methods.options import WhdOptions
@@ -132,10 +132,13 @@ class Configured:
         ]
         return torch.stack(distances).mean() + F.smooth_l1_loss(outputs[:, 1, 0, 0], listed[:, 2])
 
-    def points(self, outputs: Tensor, spacing_px: float, threshold: float) -> Tensor:
+    def points(self, outputs: Tensor, spacing_px: float, threshold: float) -> Peaks:
         """The count decides how many points there are, so each scores 1."""
-        rows = [np.empty((0, 4))]
-        for image, chances in enumerate(outputs[:, 0].sigmoid().cpu().numpy()):
-            centres = cluster_centres(kept_pixels(chances, self.options.cut), round(float(outputs[image, 1, 0, 0])))
-            rows.append(np.insert(centres, (0, 2), (image, 1), axis=1))
-        return torch.tensor(np.concatenate(rows), dtype=torch.float32, device=outputs.device)
+        maps = outputs[:, 0].sigmoid().cpu().numpy()
+        counts = outputs[:, 1, 0, 0].tolist()
+        centres = [
+            cluster_centres(kept_pixels(chances, self.options.cut), round(count))
+            for chances, count in zip(maps, counts, strict=True)
+        ]
+        image = np.repeat(np.arange(len(centres)), [len(own) for own in centres])
+        return Peaks(torch.from_numpy(image), torch.from_numpy(np.concatenate(centres)), torch.ones(len(image)))

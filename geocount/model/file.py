@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -15,9 +15,11 @@ from geocount.errors import InputError, reason
 from geocount.files import write_bytes
 from geocount.methods import method_options
 from geocount.model.card import FORMAT_VERSION, Card
+from geocount.model.foundation import find_encoder
 from geocount.options import PathArg
+from geocount.progress import Progress
 
-BUNDLED = Path(__file__).with_name("bundled.safetensors")
+SHIPPED = {name: Path(__file__).with_name(f"{name}.safetensors") for name in ("bundled", "large")}
 FILE_NAME = "model.safetensors"
 MAX_MODEL_BYTES = 2**30
 _CARD_KEY = "geocount"
@@ -30,6 +32,8 @@ class Model:
     name: str
     card: Card
     content: bytes = field(repr=False)
+    # The frozen encoder's weights, once `ready` has found them. They too travel as bytes.
+    encoder_source: Path | bytes | None = field(default=None, repr=False)
 
     @cached_property
     def sha256(self) -> str:
@@ -37,6 +41,17 @@ class Model:
 
     def weights(self) -> dict[str, Array]:
         return load(self.content)
+
+    def ready(self, progress: Progress | None = None, patience_s: float | None = None) -> Model:
+        """This model with its frozen encoder at hand, if it has one, which may take a download."""
+        if not self.card.foundation or self.encoder_source:
+            return self
+        return replace(self, encoder_source=find_encoder(progress or Progress(), patience_s))
+
+    def encoder_weights(self) -> bytes:
+        source = self.ready().encoder_source
+        assert source is not None
+        return source if isinstance(source, bytes) else source.read_bytes()
 
     def save(self, path: Path) -> None:
         write_bytes(path, self.content)
@@ -60,18 +75,20 @@ def pack_model(card: Card, weights: dict[str, Array]) -> Model:
     return Model(FILE_NAME, card, save(stored, {_CARD_KEY: header}))
 
 
-def model_path(location: PathArg | None) -> Path:
-    """The file that a model argument means: itself, the one in a run folder, or the bundled one."""
-    if location is None or location == "bundled":
-        return BUNDLED
+def model_path(location: PathArg) -> Path:
+    """The file that a model argument means: itself, the one in a run folder, or one that ships."""
+    if isinstance(location, str) and location in SHIPPED:
+        return SHIPPED[location]
     path = Path(location).expanduser()
     return path / FILE_NAME if path.is_dir() else path
 
 
-def load_model(location: PathArg | None = None) -> Model:
+def load_model(location: PathArg = "bundled") -> Model:
     path = model_path(location)
     if not path.is_file():
-        raise InputError(f"{path} does not exist; give a model file, or a folder that geocount train wrote.")
+        raise InputError(
+            f"{path} does not exist; give auto, bundled, large, a model file, or a folder that geocount train wrote."
+        )
     try:
         if path.stat().st_size > MAX_MODEL_BYTES:
             raise ValueError("it is over the limit of 1 GB")
@@ -82,7 +99,7 @@ def load_model(location: PathArg | None = None) -> Model:
         if fields["format_version"] > FORMAT_VERSION:
             raise InputError(f"{path} was written by a newer geocount; upgrade geocount to use it.")
         checksum = fields.pop("weights_sha256")
-        model = Model("bundled" if path == BUNDLED else str(location), Card.from_fields(fields), path.read_bytes())
+        model = Model(str(location), Card.from_fields(fields), path.read_bytes())
         if _checksum(model.weights()) != checksum:
             raise ValueError("its weights do not match their checksum")
     except InputError:

@@ -21,6 +21,8 @@ def disguise(rng: np.random.Generator, pixels: Array) -> Array:
     if rng.random() < 0.5:
         curve = 255 * np.linspace(0, 1, 256) ** np.exp(rng.uniform(-0.55, 0.4))
         pixels = cv2.LUT(pixels, curve.astype(np.uint8))
+    if rng.random() < 0.08:  # a multispectral camera with no blue band, for which green stands in
+        pixels = pixels[..., [0, 1, 1]].copy()
     return random_look(rng, pixels, rng.uniform(0.5, 2.2))
 
 

@@ -1,118 +1,161 @@
-"""What the bundled model is made of."""
+"""How the two shipped models are trained."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from dataclasses import dataclass, replace
+from itertools import batched
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import nn
 
 from geocount import __version__
+from geocount.arrays import Array
 from geocount.engines.devices import fast_dtype, find_devices
-from geocount.methods import swift
+from geocount.engines.loading import open_engine
+from geocount.methods.options import TOKEN_PX, TOKEN_WIDTH, WINDOW_PX
+from geocount.model import foundation
 from geocount.model.card import Card
-from geocount.model.file import FILE_NAME
-from geocount.model.network import forward, to_model
+from geocount.model.file import Model
+from geocount.model.network import adapted, forward, load_network, method_of, to_model
 from geocount.pretraining.mixer import Mixer
-from geocount.pretraining.sheets import Sheet, real_sheet, rendered_sheet
+from geocount.pretraining.sources import load_sheets
 from geocount.progress import Progress
-from geocount.raster.bands import RGB
-from geocount.raster.mosaic import open_mosaic
-from geocount.synthetic.plot import random_plot, random_woodland
-from geocount.training.data.dataset import Labelled, load_dataset
-from geocount.training.data.lineage import fingerprint
-from geocount.training.data.passes import Passes
+from geocount.training.data.passes import Passes, Sample
 from geocount.training.hyperparameters import Hyperparameters
 from geocount.training.loop import Objective, Schedule, fit
 
-STEPS = 32_000
-SHARES = {"plantations": 49, "woodland": 9, "urban": 26, "estate": 7, "strip1": 6, "falsecolour": 3}
-# What to render, and how many plots of it for a training of full length.
-_RENDERED = {"plantations": (random_plot, range(5000)), "woodland": (random_woodland, range(5000, 5900))}
-_RATE = 3e-3
-_SETTLING_BATCHES = 120
-
-
-class _Real(NamedTuple):
-    path: str
-    resolutions_m: tuple[float, ...]
-    crown_m: float = math.nan
-    reach_m: float | None = None
-
-
-_REAL = {
-    "urban": _Real("urban/train", (0.3,)),
-    # Only palms are labelled. Away from them, that would teach that no real broadleaf is a tree.
-    "estate": _Real("palm/estate.tif", (0.12, 0.2, 0.3, 0.45), crown_m=9, reach_m=7.5),
-    "strip1": _Real("palm/strip1.tif", (0.16, 0.22, 0.3, 0.42), reach_m=7.5),
-    # Its labels miss about one palm in eight.
-    "falsecolour": _Real("palm/falsecolour.tif", (0.21, 0.3, 0.45), crown_m=9, reach_m=4.5),
+# The share of the crops that each source gives, in percent.
+SHARES = {
+    "plantations": 42,
+    "woodland": 3,
+    "urban": 12,
+    "neon": 14,
+    "coconut": 10,
+    "treeless": 8,
+    "estate": 5,
+    "strip1": 4,
+    "falsecolour": 2,
 }
+# Tokens are kept in a byte each, as this many times their signed square root: most lie under 10, and a few near 100.
+_ROOT_GAIN = 12
+_SETTLING_BATCHES = 60
 
 
-def labelled_rasters(data: Path, shares: Mapping[str, float]) -> dict[str, list[Labelled]]:
-    real = {name: _REAL[name] for name in shares if name in _REAL}
-    return {name: load_dataset([str(data / each.path)], None, "all", None).rasters for name, each in real.items()}
+@dataclass(frozen=True)
+class Recipe:
+    """`crops` is how many different crops there are, or None for a new one every time."""
+
+    steps: int
+    rate: float
+    batch: int
+    crop_px: int
+    crops: int | None = None
 
 
-def card_for(rasters: Mapping[str, list[Labelled]], shares: Mapping[str, float], steps: int) -> Card:
-    """The threshold and the best size were chosen on the development scenes of docs/model.md."""
-    everything = [raster for own in rasters.values() for raster in own]
-    provenance: dict[str, Any] = {"geocount": __version__, "init": "imagenet", "sources": dict(shares), "steps": steps}
-    return Card(
-        method="swift",
-        encoder="tu-mobilenetv3_large_100.ra_in1k",
-        bands=RGB,
-        resolution_m=0.25,
-        plain_reduction=1.0,
-        spacing_px=20,
-        threshold=0.65,
-        best_size_px=28,
-        scenes=tuple(fingerprint(open_mosaic([raster.header], RGB)) for raster in everything),
-        provenance=provenance | {"labels": sum(raster.label_count for raster in everything)},
+LARGE = Recipe(steps=4000, rate=2e-3, batch=10, crop_px=WINDOW_PX, crops=12_000)
+BUNDLED = Recipe(steps=12_000, rate=1.5e-3, batch=16, crop_px=128)
+
+
+def card_after(start: Card, recipe: Recipe, shares: Mapping[str, float]) -> Card:
+    """The sizes and thresholds were chosen on the development scenes of docs/model.md."""
+    return replace(
+        start,
+        resolution_m=0.35,
+        measures_crowns=True,
+        classes=("palm", "other"),
+        foundation=foundation.NAME if recipe.crops else None,
+        best_size_px=20,
+        averages_views=True,
+        provenance={"geocount": __version__, "sources": dict(shares), "steps": recipe.steps},
     )
 
 
-def pretrain(data: Path, run: Path, shares: Mapping[str, float], steps: int, device: str) -> None:
-    """Train on the sources in `shares`, from the imagery in `data`, into the folder `run`."""
-    rasters = labelled_rasters(data, shares)
-    card = card_for(rasters, shares, steps)
-
-    def sheets(name: str) -> list[Sheet]:
-        if name not in rasters:
-            choose, numbers = _RENDERED[name]
-            return [rendered_sheet(number, choose) for number in numbers[: math.ceil(2 * len(numbers) * steps / STEPS)]]
-        _, sizes_m, crown_m, reach_m = _REAL[name]
-        return [real_sheet(raster, size_m, crown_m, reach_m) for raster in rasters[name] for size_m in sizes_m]
-
-    mixer = Mixer([(share, sheets(name)) for name, share in shares.items()], card.spacing_px)
+def pretrain(start: Model, recipe: Recipe, shares: Mapping[str, float], data: Path, run: Path, device: str) -> Model:
+    """Train on from `start`, with the imagery in `data`. The folder `run` keeps all that a stopped run needs."""
+    progress = Progress.of(True)
+    card = card_after(start.card, recipe, shares)
     torch.manual_seed(0)
-    network = swift.Swift(card.encoder, len(RGB), pretrained=True).measuring_crowns()
+    network = adapted(load_network(start), start.card.bands, card)
+    mixer = Mixer({name: load_sheets(data, name, run / "rendered") for name in shares}, card, recipe.crop_px)
+    names = list(shares)
+    chances = np.array([shares[name] for name in names]) / sum(shares.values())
+    tokens = {}
+    if recipe.crops:
+        counts = {name: round(recipe.crops * chance) for name, chance in zip(names, chances, strict=True)}
+        tokens = _encode_crops(to_model(card, network), mixer, counts, run / "tokens", device, progress)
+
+    def batch(step: int) -> list[Sample]:
+        rng = np.random.default_rng(step)
+        samples = []
+        for name in rng.choice(names, recipe.batch, p=chances).tolist():
+            if tokens:
+                number = int(rng.integers(len(tokens[name])))
+                samples.append(mixer.sample(name, number, _from_bytes(tokens[name][number])))
+            else:
+                samples.append(mixer.sample(name, int(rng.integers(2**31))))
+        return samples
+
+    method = method_of(card)
     objective = Objective(
-        mixer.batch,
+        batch,
         Passes(1, 1, hard_share=0, seed=0),
-        lambda network, pixels, dtype: forward(network, pixels, card, dtype),
-        swift.loss,
-        lambda outputs: swift.points(outputs, card.spacing_px, card.threshold),
+        lambda network, pixels, dtype, tokens: forward(network, pixels, card, dtype, tokens),
+        method.loss,
+        lambda outputs: method.points(outputs, card.spacing_px, card.threshold),
         lambda: to_model(card, network).content,
     )
-    run.mkdir(parents=True, exist_ok=True)
-    schedule, place = Schedule(steps, math.inf, _RATE, Hyperparameters()), find_devices(device)[0]
-    with Progress.of(True).stage("Training") as bar:
-        list(fit(network, objective, schedule, place, run / "epochs", bar.reach))
-    _settle_norms(network, mixer, card, place)
-    to_model(card, network).save(run / FILE_NAME)
+    schedule = Schedule(recipe.steps, math.inf, recipe.rate, Hyperparameters())
+    place = find_devices(device)[0]
+    with progress.stage("Training") as stage:
+        list(fit(network, objective, schedule, place, run / f"epochs-{card.foundation or 'small'}", stage.reach))
+    _settle_norms(network, batch, card, place)
+    return to_model(card, network)
 
 
-def _settle_norms(network: nn.Module, mixer: Mixer, card: Card, device: torch.device) -> None:
+def _encode_crops(
+    model: Model, mixer: Mixer, counts: Mapping[str, int], folder: Path, device: str, progress: Progress
+) -> dict[str, Array]:
+    """Each source's tokens, mapped from disk. A stopped run carries on from those that were written."""
+    shape = (TOKEN_WIDTH, WINDOW_PX // TOKEN_PX, WINDOW_PX // TOKEN_PX)
+    folder.mkdir(parents=True, exist_ok=True)
+    with (
+        closing(open_engine(model.ready(progress), device, compiled=True)) as engine,
+        progress.stage("Encoding", sum(counts.values())) as stage,
+    ):
+        for name, count in counts.items():
+            with (folder / name).open("ab") as file:
+                done = file.tell() // math.prod(shape)
+                file.truncate(done * math.prod(shape))
+                stage.advance(min(done, count))
+                for numbers in batched(range(done, count), 32, strict=False):
+                    encoded = np.stack(engine.encode([mixer.crop(name, number)[0] for number in numbers]))
+                    file.write(_to_bytes(encoded).data)
+                    stage.advance(len(numbers))
+    return {name: np.memmap(folder / name, np.int8, "r", shape=(count, *shape)) for name, count in counts.items()}
+
+
+def _to_bytes(tokens: Array) -> Array:
+    levels: Array = np.copysign(_ROOT_GAIN * np.sqrt(np.abs(tokens)), tokens)
+    return levels.round().clip(-127, 127).astype(np.int8)
+
+
+def _from_bytes(levels: Array) -> Array:
+    roots = levels * np.float32(1 / _ROOT_GAIN)
+    tokens: Array = roots * np.abs(roots)
+    return tokens
+
+
+def _settle_norms(network: nn.Module, batch: Callable[[int], list[Sample]], card: Card, device: torch.device) -> None:
     """Batch norms remember only the last few batches, and a mix of such unlike sources varies widely between them."""
+    network.eval()  # without dropout
     for module in network.modules():
         if isinstance(module, nn.BatchNorm2d):
-            module.reset_running_stats()
+            module.train().reset_running_stats()
             module.momentum = None
     with torch.no_grad():
         for step in range(_SETTLING_BATCHES):
-            pixels = torch.from_numpy(np.stack([sample.inputs for sample in mixer.batch(step)]))
-            forward(network, pixels.to(device), card, fast_dtype(device))
+            pixels, _, tokens = Sample.stacked(batch(step), device)
+            forward(network, pixels, card, fast_dtype(device), tokens)

@@ -1,55 +1,63 @@
-"""Labelled pictures held in memory, from which the bundled model's crops are cut."""
+"""Labelled pictures held in memory, from which the shipped models' crops are cut."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import cv2
 import numpy as np
 
 from geocount.arrays import Array
-from geocount.options import Length
-from geocount.raster.bands import RGB
-from geocount.raster.mosaic import open_mosaic
-from geocount.raster.reader import Resampled
 from geocount.synthetic.chance import Rng, log_uniform
 from geocount.synthetic.plantation import render
 from geocount.synthetic.plot import Plot
-from geocount.training.data.dataset import Labelled
 
 NO_IMAGE, UNLABELLED, LABELLED = range(3)
-_PLOT_PX = 256
-# The demo and the tests use low seeds, and must not be scored on pictures that the model has learnt.
-FIRST_SEED = 1_000_000
+_PLOT_PX = 208
+# The demo and the tests use low seeds, and must not be scored on pictures that a model has learnt.
+_FIRST_SEED = 2_000_000
+# A few plots are far too large or too small to count well, so that the network can say which they are.
+_SIZE_RANGES_PX, _SIZE_SHARES = ((12, 32), (32, 80), (6.5, 12)), (0.83, 0.11, 0.06)
+# Trees on real ground keep a network from learning that real ground never has any.
+_BACKDROP_SHARE = 0.25
 
 
 @dataclass(frozen=True)
 class Sheet:
-    """RGB pixels and each one's `state`. `trees_px` holds rows of (x, y, crown diameter or NaN)."""
+    """RGB pixels, each one's `state`, and the trees. A crown that is not known is NaN.
+
+    `zoom` enlarges its crops, which spares the memory of an enlarged sheet.
+    """
 
     pixels: Array
     state: Array
-    trees_px: Array
+    points_px: Array
+    crowns_px: Array
+    palm_chance: Array
+    zoom: float = 1
     rendered: bool = False
 
+    def save(self, path: Path) -> None:
+        np.savez(path, **vars(self))
 
-def rendered_sheet(number: int, choose: Callable[[Rng, float], Plot]) -> Sheet:
-    rng = np.random.default_rng([FIRST_SEED, number])
-    # A few plots are far too large or too small to count well, so that the network can say which they are.
-    low_px, high_px = ((14, 44), (44, 100), (7, 14))[rng.choice(3, p=(0.86, 0.08, 0.06))]
+    @classmethod
+    def load(cls, path: Path) -> Sheet:
+        with np.load(path) as saved:
+            return cls(**{name: values[()] for name, values in saved.items()})
+
+    def at_zoom(self, zoom: float) -> Sheet:
+        if zoom >= 1:
+            return Sheet(self.pixels, self.state, self.points_px, self.crowns_px, self.palm_chance, zoom)
+        pixels = cv2.resize(self.pixels, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_AREA)
+        state = cv2.resize(self.state, pixels.shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
+        return Sheet(pixels, state, self.points_px * zoom, self.crowns_px * zoom, self.palm_chance)
+
+
+def rendered_sheet(number: int, choose: Callable[[Rng, float], Plot], backdrops: Sequence[Array]) -> Sheet:
+    rng = np.random.default_rng([_FIRST_SEED, number])
+    low_px, high_px = _SIZE_RANGES_PX[rng.choice(len(_SIZE_SHARES), p=_SIZE_SHARES)]
     plot = choose(rng, log_uniform(rng, low_px, high_px))
-    scene = render(_PLOT_PX, _PLOT_PX, seed=FIRST_SEED + number, **vars(plot))
+    backdrop = backdrops[rng.integers(len(backdrops))] if rng.random() < _BACKDROP_SHARE else None
+    scene = render(_PLOT_PX, _PLOT_PX, seed=_FIRST_SEED + number, backdrop=backdrop, **vars(plot))
     state = np.full(scene.pixels.shape[:2], LABELLED, np.uint8)
-    return Sheet(scene.pixels, state, np.column_stack([scene.points_px, scene.crowns_px]), rendered=True)
-
-
-def real_sheet(raster: Labelled, resolution_m: float, crown_m: float, reach_m: float | None) -> Sheet:
-    """With `reach_m`, only the ground that near to a label teaches anything."""
-    image = Resampled.at(open_mosaic([raster.header], RGB), Length(resolution_m, "m"))
-    pixels, valid = image.read(image.grid.box)
-    points_px = raster.points_px / (float(image.across), float(image.down))
-    labelled = valid.view(np.uint8)
-    if reach_m:
-        labelled = np.zeros_like(labelled)
-        for centre in points_px.astype(int).tolist():
-            cv2.circle(labelled, centre, round(reach_m / resolution_m), [1], -1)
-    return Sheet(pixels, valid * (1 + labelled), np.insert(points_px, 2, crown_m / resolution_m, axis=1))
+    return Sheet(scene.pixels, state, scene.points_px, scene.crowns_px, scene.is_palm.astype(float), rendered=True)

@@ -5,12 +5,14 @@ crown radii above the ground, and its brightness. The crown fills 1 / MARGIN of 
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import cv2
 import numpy as np
 
 from geocount.arrays import Array
 from geocount.synthetic.chance import Rng, colour, direction, fractal, pick
+from geocount.synthetic.plot import PALMS
 
 MARGIN = 1.3
 # Ranges for green, and for red and blue as shares of it.
@@ -18,6 +20,7 @@ _FOLIAGE = {
     "deep": ((45, 100), (0.5, 0.85), (0.4, 0.85)),
     "fresh": ((90, 165), (0.62, 0.98), (0.3, 0.7)),
     "pale": ((130, 205), (0.85, 1.06), (0.5, 0.78)),
+    "dusk": ((22, 55), (0.75, 1.15), (0.7, 1.15)),
     "silver": ((70, 150), (0.82, 1.02), (0.68, 1.0)),
     "autumn": ((90, 175), (1.0, 1.35), (0.25, 0.7)),
     "blossom": ((160, 220), (1.0, 1.12), (0.85, 1.05)),
@@ -27,7 +30,9 @@ _FOLIAGE = {
 
 def foliage_colour(rng: Rng, crown: str, harshness: float) -> Array:
     weights = {"deep": 4, "fresh": 3, "silver": 2.5 * harshness, "pale": (5 if crown == "conifer" else 1.5) * harshness}
-    if crown != "palm":
+    if harshness:  # from a satellite, crowns over bright soil are nearly black
+        weights["dusk"] = (9 if crown == "date" else 2.5) * harshness
+    if crown not in PALMS:
         weights |= {"autumn": 0.8 * harshness, "blossom": 0.15 * harshness}
     return colour(rng, *_FOLIAGE["bark" if crown == "bare" else pick(rng, weights)])
 
@@ -98,6 +103,17 @@ def _lobed(rng: Rng, side_px: int, habit: Array) -> list[Array]:
     return _finish(rng, top, tint, base, 1.25 * habit[5] ** 1.5)
 
 
+def _split(rng: Rng, side_px: int, habit: Array) -> list[Array]:
+    """Two to four trunks from one stool, whose crowns barely meet, as old olives are grown."""
+    count, base = int(rng.integers(2, 5)), _between(habit[1] ** 2, 0.4, 1.4)
+    size = rng.uniform(0.8, 1.15, count) * (0.72 - 0.07 * count)
+    headings = direction(2 * np.pi * (np.arange(count) + rng.normal(0, 0.1, count)) / count)
+    centres = np.column_stack([headings * (1.05 - size[:, None]), np.full(count, base), np.zeros(count)])
+    balls = np.vstack([_dome(rng, 12, 1.3, 0.4) * own + centre for own, centre in zip(size, centres, strict=True)])
+    top, tint = _clumps(rng, side_px, balls, _between(habit[3], 0.04, 0.13), _between(habit[4], 0.02, 0.14))
+    return _finish(rng, top, tint, base, 1.2 * habit[5] ** 1.5)
+
+
 def _conifer(rng: Rng, side_px: int, habit: Array) -> list[Array]:
     """Whorls of branches on a cone, whose tip leans away from the camera."""
     height, base, count = _between(habit[0], 1.5, 4.5), _between(habit[1], 0.3, 3), 44
@@ -135,9 +151,9 @@ def _bare(rng: Rng, side_px: int, habit: Array) -> list[Array]:
     return [top, top * np.float32(0.6), 1.1 - 0.25 * out]
 
 
-def _palm(rng: Rng, side_px: int, habit: Array) -> list[Array]:
+def _palm(rng: Rng, side_px: int, habit: Array, fronds: tuple[int, int] = (12, 40)) -> list[Array]:
     """Fronds in a spiral, from the long, drooping old ones to the short, upright young ones."""
-    count = int(_between(habit[0], 12, 40) * rng.uniform(0.85, 1.15))
+    count = int(_between(habit[0], *fronds) * rng.uniform(0.85, 1.15))
     width = _between(habit[1], 0.055, 0.12) * (26 / count) ** 0.3
     age = np.linspace(1, 0, count)
     lengths = (0.35 + 0.8 * age**0.55) * rng.uniform(0.85, 1.08, count)
@@ -163,6 +179,8 @@ def _palm(rng: Rng, side_px: int, habit: Array) -> list[Array]:
 
 _DRAW: dict[str, Callable[[Rng, int, Array], list[Array]]] = {
     "palm": _palm,
+    "date": partial(_palm, fronds=(38, 70)),
+    "split": _split,
     "round": _round,
     "lobed": _lobed,
     "conifer": _conifer,

@@ -15,7 +15,7 @@ from geocount.synthetic.crowns import draw_shapes, foliage_colour
 from geocount.synthetic.ground import draw_ground
 from geocount.synthetic.layouts import plan_rows, plant
 from geocount.synthetic.light import illuminate
-from geocount.synthetic.plot import Plot
+from geocount.synthetic.plot import PALMS, Plot
 from geocount.synthetic.surface import Surface
 
 # Smaller crowns are drawn twice as large and then reduced, which gives them soft edges and fine detail.
@@ -27,12 +27,13 @@ _CROP, _REPLANT, _STRAY, _BUSH = range(4)
 
 @dataclass(frozen=True)
 class Plantation:
-    """uint8 RGB pixels, and for each tree in them its (x, y), crown diameter and row (-1 for none)."""
+    """uint8 RGB pixels, and for each tree in them its (x, y), crown diameter, row (-1 for none) and whether it is a palm."""
 
     pixels: Array
     points_px: Array
     crowns_px: Array
     rows: Array
+    is_palm: Mask
 
 
 @dataclass(frozen=True)
@@ -46,11 +47,19 @@ class _Stand:
 
 
 def render(
-    width: int, height: int, *, seed: int = 0, light_seed: int | None = None, felled: Sequence[int] = (), **choices: Any
+    width: int,
+    height: int,
+    *,
+    seed: int = 0,
+    light_seed: int | None = None,
+    felled: Sequence[int] = (),
+    backdrop: Array | None = None,
+    **choices: Any,
 ) -> Plantation:
     """Draw the `Plot` that `choices` describe. All else follows from `seed`.
 
     Another `light_seed` shows the same trees on another day, less those whose indices are in `felled`.
+    `backdrop` is an RGB photograph to stand the trees on, instead of drawn ground.
     """
     plot, rng = Plot(**choices), np.random.default_rng(seed)
     zoom = 1 if plot.spacing_px * plot.crown_share >= _DETAILED_CROWN_PX else 2
@@ -58,7 +67,10 @@ def render(
     crown_px = spacing_px * plot.crown_share
     rows = plan_rows(rng, plot, shape, spacing_px)
     points_px, row = plant(rng, plot, rows, shape, spacing_px)
-    surface = draw_ground(rng, plot, rows.row_at(shape), spacing_px, crown_px)
+    if backdrop is None:
+        surface = draw_ground(rng, plot, rows.row_at(shape), spacing_px, crown_px)
+    else:
+        surface = Surface.flat(cv2.resize(backdrop, shape[::-1], interpolation=cv2.INTER_CUBIC).astype(np.float32))
     cleared = add_clutter(rng, surface, rng.poisson(plot.clutter * len(points_px) / 100), spacing_px)
     stand = _grow(rng, plot, points_px, row, cleared, zoom)
     outside = ragged_side(rng, (height, width), plot.spacing_px) & plot.collar
@@ -67,7 +79,7 @@ def render(
     counted &= ~_at(outside, stand.points_px / zoom) & (stand.species != _BUSH)
     standing = np.ones(len(counted), bool)
     standing[np.flatnonzero(counted)[list(felled)]] = False
-    _draw_trees(rng, plot, surface, stand, standing, crown_px)
+    kinds = _draw_trees(rng, plot, surface, stand, standing, crown_px)
 
     day = np.random.default_rng([seed if light_seed is None else light_seed, 1])
     light, sun = illuminate(day, surface, crown_px, plot)
@@ -77,7 +89,10 @@ def render(
     if plot.low_sun:
         sunlit_px = np.bincount(surface.owner[sun > 0.4] + 1, minlength=len(counted) + 1)[1:]
         counted &= sunlit_px > 0.1 * stand.crowns_px**2
-    return Plantation(pixels, stand.points_px[counted] / zoom, stand.crowns_px[counted] / zoom, stand.rows[counted])
+    is_palm = np.isin(kinds, PALMS)[stand.species[counted]]
+    return Plantation(
+        pixels, stand.points_px[counted] / zoom, stand.crowns_px[counted] / zoom, stand.rows[counted], is_palm
+    )
 
 
 def _at(field: Array, points_px: Array) -> Array:
@@ -95,7 +110,7 @@ def _grow(rng: Rng, plot: Plot, points_px: Array, rows: Array, cleared: Mask, zo
     growth = plot.age_spread * (0.7 * vigour + 0.8 * rng.standard_normal(count))
     crowns_px = spacing_px * plot.crown_share * np.exp(np.minimum(growth, 0.55))
     species = np.where(rng.random(count) < plot.replants, _REPLANT, _CROP)
-    crowns_px *= np.where(species == _REPLANT, rng.uniform(0.3, 0.6, count), 1)
+    crowns_px *= np.where(species == _REPLANT, rng.uniform(*plot.replant_share, count), 1)
     beyond = _at(ragged_side(rng, shape, 2 * spacing_px), points_px) & plot.fallow
     alive &= ~beyond | (rng.random(count) < 0.06)
     strays = beyond | (rng.random(count) < 0.15 * plot.harshness * (plot.layout == "irregular"))
@@ -115,9 +130,12 @@ def _grow(rng: Rng, plot: Plot, points_px: Array, rows: Array, cleared: Mask, zo
     return _Stand(points_px[alive], crowns_px[alive], rows[alive], species[alive])
 
 
-def _draw_trees(rng: Rng, plot: Plot, surface: Surface, stand: _Stand, standing: Mask, crown_px: float) -> None:
+def _draw_trees(
+    rng: Rng, plot: Plot, surface: Surface, stand: _Stand, standing: Mask, crown_px: float
+) -> tuple[str, ...]:
+    """Returns the kind of crown that each species got."""
     stray = pick(rng, {"round": 2, "lobed": 2, "conifer": 1, "bare": 2, "palm": 0.5})
-    kinds = (plot.crown, "palm" if plot.crown == "palm" else "sapling", stray, "lobed")
+    kinds = (plot.crown, plot.crown if plot.crown in PALMS else "sapling", stray, "lobed")
     shapes = {
         species: draw_shapes(rng, kinds[species], crown_px / 2, _SHAPES_PER_SPECIES if species == _CROP else 2)
         for species in np.unique(stand.species).tolist()
@@ -137,3 +155,4 @@ def _draw_trees(rng: Rng, plot: Plot, surface: Surface, stand: _Stand, standing:
     surface.colour[:] *= cv2.merge([1 + rng.uniform(0.04, 0.28) * leaves] * 3)
     surface.top_px[:] += leaves * crown_px * rng.uniform(0, 0.04)
     np.maximum(surface.top_px, 0, out=surface.top_px)
+    return kinds

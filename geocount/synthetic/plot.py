@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from geocount.synthetic.chance import Rng, log_uniform, pick
 
-CROWNS = ("palm", "round", "lobed", "conifer", "bare", "sapling")
+CROWNS = ("palm", "round", "lobed", "conifer", "bare", "sapling", "date", "split")
+PALMS = ("palm", "date")
 LAYOUTS = ("square", "triangular", "hedgerow", "terraced", "irregular")
 GROUNDS = ("soil", "grass", "mulch", "weeds")
 
@@ -28,6 +29,8 @@ class Plot:
         How much the logarithm of the crown's size varies.
     replants
         The share of trees that are saplings.
+    replant_share
+        The least and the greatest size of those saplings, as shares of a grown crown.
     clutter
         About how many roads, roofs, ponds, rock piles and stacks of bales there are to every 100 trees.
     fallow
@@ -50,6 +53,7 @@ class Plot:
     gaps: float = 0.05
     age_spread: float = 0.1
     replants: float = 0
+    replant_share: tuple[float, float] = (0.3, 0.6)
     clutter: float = 0
     fallow: bool = False
     harshness: float = 0
@@ -67,15 +71,25 @@ def random_plot(rng: Rng, size_px: float) -> Plot:
 
     `size_px` is the geometric mean of the spacing and the crown's diameter.
     """
-    crown = pick(rng, {"palm": 16, "round": 28, "lobed": 24, "conifer": 19, "bare": 5, "sapling": 8})
+    crown = pick(
+        rng, {"palm": 9, "date": 8, "round": 32, "lobed": 22, "split": 9, "conifer": 9, "bare": 2, "sapling": 9}
+    )
     wild = {"conifer": 8, "bare": 3, "sapling": 0}.get(crown, 0.5)
-    hedges = 1.6 if crown in ("round", "lobed") else 0 if crown == "palm" else 0.4
+    hedges = 1.6 if crown in ("round", "lobed") else 0 if crown in PALMS else 0.4
     layout = pick(rng, {"square": 1.5, "triangular": 1, "hedgerow": hedges, "terraced": 0.5, "irregular": wild})
-    low, high = {"palm": (0.35, 1.4), "sapling": (0.22, 0.6), "bare": (0.55, 1.1)}.get(crown, (0.35, 1.15))
+    low, high = {
+        "palm": (0.35, 1.4),
+        "date": (0.5, 1.35),
+        "split": (0.4, 0.85),
+        "sapling": (0.18, 0.6),
+        "bare": (0.55, 1.1),
+    }.get(crown, (0.35, 1.15))
     if layout == "hedgerow" and crown != "sapling":
         low, high = 0.6, 1.4
     if layout == "irregular":
         low, high = (low + high) / 2, high * (1 if crown == "sapling" else 1.15)
+    if crown in ("round", "lobed") and layout == "square" and rng.random() < 0.4:
+        low, high = 0.85, 1.2  # grown until the crowns touch
     mixed = layout == "irregular" or rng.random() < 0.25
     crown_share = rng.uniform(low, high)
     spacing_px = size_px / crown_share**0.5
@@ -88,8 +102,9 @@ def random_plot(rng: Rng, size_px: float) -> Plot:
         jitter=log_uniform(rng, 0.02, 0.12),
         gaps=1 if rng.random() < 0.06 else log_uniform(rng, 0.01, 0.25) + rng.uniform(0, 0.4) * (layout == "irregular"),
         age_spread=rng.uniform(0.15, 0.35) if mixed else rng.uniform(0.04, 0.16),
-        replants=rng.uniform(0, 0.3) if rng.random() < 0.35 else 0,
-        clutter=rng.choice([0, 0, 1, 3]),
+        replants=rng.uniform(0.03, 0.35) if rng.random() < 0.5 else 0,
+        replant_share=(0.22, 0.65),
+        clutter=rng.choice([0, 0, 0, 0.5, 2]),
         fallow=rng.random() < 0.3,
         harshness=rng.uniform(0.4, 1),
     )

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from geocount.arrays import Array
 from geocount.evaluation.metrics import rates
+from geocount.methods import Peaks
 from geocount.methods.localizer import FAINTEST_PEAK, FOCAL_BALANCE, Hourglass, centres_of, focal_errors, l1_errors
 from geocount.model.network import compute
 from geocount.points.matching import match
@@ -42,10 +43,17 @@ def train_localizer(
         power, gain = focal
         return gain * focal_errors(maps, centres, power, FOCAL_BALANCE[power]).mean()
 
-    def points(maps: Tensor) -> Tensor:
+    def points(maps: Tensor) -> Peaks:
         return centres_of(maps, "focal" if focal else "l1", FAINTEST_PEAK)
 
-    objective = Objective(samples, passes, compute, loss, points, network.to_bytes)
+    objective = Objective(
+        samples,
+        passes,
+        lambda network, fields, dtype, _: compute(network, fields, dtype),
+        loss,
+        points,
+        network.to_bytes,
+    )
     schedule = Schedule(hyperparameters.epochs * passes.steps, math.inf, hyperparameters.rate, hyperparameters)
     return fit(network, objective, schedule, device, folder, lambda _: None)
 
@@ -61,8 +69,8 @@ def localizer_f1(
     counts = []
     for field in fields:
         with torch.inference_mode():
-            rows = centres_of(localize(torch.from_numpy(field.directions)[None]), kind, 0).numpy()
-        for found in (rows[rows[:, 3] >= threshold, 1:3] for threshold in thresholds):
+            (peaks,) = centres_of(localize(torch.from_numpy(field.directions)[None]), kind, 0).by_image(1)
+        for found in (peaks.above(threshold).xy for threshold in thresholds):
             hits = len(match(found, field.points_px, within_px))
             counts.append((hits, len(field.points_px) - hits, len(found) - hits))
     f1: Array = rates(np.reshape(counts, (len(fields), -1, 3)))[..., 2].mean(axis=0)

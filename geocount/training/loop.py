@@ -18,6 +18,7 @@ from torch import Tensor, nn
 from geocount.engines.devices import fast_dtype
 from geocount.errors import GeocountError
 from geocount.files import write_bytes
+from geocount.methods import Peaks
 from geocount.training.data.passes import Passes, Sample
 from geocount.training.hyperparameters import Hyperparameters
 
@@ -28,9 +29,9 @@ class Objective:
 
     samples: Callable[[int], list[Sample]]
     passes: Passes
-    forward: Callable[[nn.Module, Tensor, torch.dtype], Tensor]
+    forward: Callable[[nn.Module, Tensor, torch.dtype, Tensor | None], Tensor]
     loss: Callable[[Tensor, Tensor], Tensor]
-    points: Callable[[Tensor], Tensor]
+    points: Callable[[Tensor], Peaks]
     to_bytes: Callable[[], bytes]
 
 
@@ -136,18 +137,17 @@ def _learn(
     losses, difficulties = [], []
     for indices in np.array_split(np.arange(len(samples)), max(1, len(samples) // (piece or len(samples)))):
         part = [samples[index] for index in indices]
-        inputs = torch.from_numpy(np.stack([sample.inputs for sample in part])).to(device)
-        targets = torch.from_numpy(np.stack([sample.targets for sample in part])).to(device)
-        outputs = objective.forward(network, inputs, fast_dtype(device))
+        inputs, targets, tokens = Sample.stacked(part, device)
+        outputs = objective.forward(network, inputs, fast_dtype(device), tokens)
         loss = objective.loss(outputs, targets) * (len(part) / len(samples))
         scaler.scale(loss).backward()
         losses.append(loss.detach())
         if objective.passes.mines:
             with torch.no_grad():
-                rows = objective.points(outputs).cpu().numpy()
+                found = objective.points(outputs).by_image(len(part))
                 for at, sample in enumerate(part):
                     own = float(objective.loss(outputs[at : at + 1], targets[at : at + 1]))
-                    difficulties.append(sample.difficulty(own, rows[rows[:, 0] == at, 1:3]))
+                    difficulties.append(sample.difficulty(own, found[at].xy))
     if objective.passes.mines:
         objective.passes.record(step, difficulties)
     return torch.stack(losses).sum()

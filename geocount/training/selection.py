@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from geocount.arrays import Array
-from geocount.detection.schedule.local import LocalRunner, open_engine
-from geocount.detection.schedule.search import Found, merge, plan, seams_for, tiling_for
+from geocount.detection.direct import find_in_images
 from geocount.detection.seams import Seams
 from geocount.evaluation.metrics import count_bias, rates
 from geocount.model.card import Card
@@ -38,20 +37,10 @@ def find_trees(
     seams: Seams | None = None,
 ) -> list[Array]:
     """For each scene, rows of (x, y, score) down to the lowest threshold, on its ground and a margin around."""
-    tiling, seams = tiling or tiling_for(model.card), seams or seams_for(model.card)
     lowest = min(THRESHOLDS[0], published_grid(model.card)[0])
-    tasks, owners = [], []
-    for index, scene in enumerate(scenes):
-        own = plan(scene.image, tiling, lowest, area_px=scene.ground_px.buffer(margin_px, quad_segs=2), seams=seams)
-        tasks += own
-        owners += [index] * len(own)
-    parts: list[list[Found]] = [[] for _ in scenes]
-    with LocalRunner(lambda: open_engine(model, device)) as runner:
-        for index, outcome in runner.run(tasks):
-            if not isinstance(outcome, Found):
-                raise outcome
-            parts[owners[index]].append(outcome)
-    return [merge(own, seams).points for own in parts]
+    areas_px = [scene.ground_px.buffer(margin_px, quad_segs=2) for scene in scenes]
+    found = find_in_images(model, [scene.image for scene in scenes], areas_px, lowest, device, tiling, seams)
+    return [np.column_stack([trees.xy, trees.score]) for trees in found]
 
 
 def sweep(scenes: list[Scene], found: list[Array], within: float, thresholds: Array = THRESHOLDS) -> Array:

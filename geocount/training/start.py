@@ -13,7 +13,7 @@ from geocount.methods import METHODS, get_method
 from geocount.methods.localizer import Hourglass, bundled_weights
 from geocount.model.card import Card
 from geocount.model.file import Model, load_model
-from geocount.model.network import load_network, with_bands
+from geocount.model.network import adapted, load_network
 from geocount.options import PathArg
 from geocount.raster.bands import RGB
 from geocount.training.data.lineage import has_seen
@@ -55,11 +55,11 @@ class StartingWeights:
 
     def _fresh(self, card: Card) -> nn.Module:
         method = get_method(card.method, card.options)
-        return with_bands(method.network(self.encoder, len(RGB), pretrained=self.name == "imagenet"), RGB, card)
+        return adapted(method.network(self.encoder, len(RGB), pretrained=self.name == "imagenet"), RGB, card)
 
     def _tuned(self, model: Model, card: Card) -> nn.Module:
         try:
-            return with_bands(load_network(model), model.card.bands, card)
+            return adapted(load_network(model), model.card.bands, card)
         except RuntimeError as error:
             raise InputError(
                 f"The model '{model.name}' has other layers than these settings need; leave out --init."

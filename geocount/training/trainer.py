@@ -14,11 +14,10 @@ from geocount.arrays import Array
 from geocount.detection.seams import Seams
 from geocount.engines.devices import find_devices
 from geocount.errors import InputError
-from geocount.methods import get_method
 from geocount.methods.localizer import FAINTEST_PEAK
 from geocount.model.card import Card
 from geocount.model.file import Model, load_model, pack_model
-from geocount.model.network import forward, to_model
+from geocount.model.network import forward, method_of, to_model
 from geocount.progress import Progress
 from geocount.raster.tiling import Tiling
 from geocount.training.data.sampler import Sampler
@@ -131,7 +130,7 @@ class Trainer:
         card, hyperparameters, method = (
             self.card,
             settings.hyperparameters,
-            get_method(self.card.method, self.card.options),
+            method_of(self.card),
         )
         sampler = Sampler(split.training, card, hyperparameters, settings.augment, settings.seed)
         usual = default_steps(count_labels(split.training)) * (_LONGEST if settings.minutes else 1)
@@ -142,7 +141,7 @@ class Trainer:
         objective = Objective(
             sampler.batch,
             sampler.passes,
-            lambda network, pixels, dtype: forward(network, pixels, card, dtype),
+            lambda network, pixels, dtype, tokens: forward(network, pixels, card, dtype, tokens),
             method.loss,
             lambda outputs: method.points(outputs, card.spacing_px, FAINTEST_PEAK),
             lambda: to_model(card, network).content,

@@ -48,16 +48,16 @@ def test_an_address_gives_the_local_points_and_each_worker_loads_once(cluster, l
     client, address, processes = cluster
 
     def count_loads():
-        from geocount.detection.schedule import cluster
+        from geocount.detection.schedule import runner
 
-        loads, open_engine = [], cluster.open_engine
-        cluster.open_engine, cluster.loads = lambda *a, **k: loads.append(1) or open_engine(*a, **k), loads
+        loads, open_engine = [], runner.open_engine
+        runner.open_engine, runner.loads = lambda *a, **k: loads.append(1) or open_engine(*a, **k), loads
 
     client.run(count_loads)
     monkeypatch.chdir(large.parent)  # the workers run elsewhere
     assert cli("detect", large.name, "-o", tmp_path / "t.gpkg", "--scheduler", address).exit_code == 0
     assert geopandas.read_file(tmp_path / "t.gpkg").equals(expected)
-    assert list(client.run(lambda: len(sys.modules["geocount.detection.schedule.cluster"].loads)).values()) == [1, 1]
+    assert list(client.run(lambda: len(sys.modules["geocount.detection.schedule.runner"].loads)).values()) == [1, 1]
     assert not any(client.run(lambda dask_worker: [n for n in dask_worker.plugins if "geocount" in n]).values())
     listening = [c for p in processes for c in psutil.Process(p.pid).net_connections() if c.status == "LISTEN"]
     assert {connection.laddr.ip for connection in listening} == {"127.0.0.1"}
@@ -75,7 +75,7 @@ def test_a_worker_killed_midway_loses_nothing(cluster, large, expected, tmp_path
 
     threading.Thread(target=kill_after_the_first_chunk, daemon=True).start()
     assert geocount.detect(large, tmp_path / "t.gpkg", scheduler=client).equals(expected)
-    assert 0 < finished_at_kill[0] < 6
+    assert 0 < finished_at_kill[0] < 4
     assert len(client.nthreads()) == 1
 
 

@@ -16,7 +16,7 @@ def test_finds_the_rendered_trees_to_a_fraction_of_a_pixel(scene, clean):
     assert f1(xy(clean), truth, within=2) >= 0.97
     assert np.median(match(xy(clean), truth, 2).distance) < 0.25  # a working pixel, half of an output cell
     assert clean.crs == CRS
-    assert list(clean.columns) == ["id", "score", "geometry"]
+    assert list(clean.columns) == ["id", "score", "crown_m", "geometry"]
     assert list(clean["id"]) == list(range(1, len(clean) + 1))
     assert clean.geometry.y.is_monotonic_decreasing
 
@@ -79,7 +79,7 @@ def test_demo_counts_what_it_planted_and_draws_it(tmp_path):
 )
 def test_a_mistake_gets_one_sentence_before_any_work(arguments, cause, ortho, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("geocount.detection.detector.open_engine", None)  # loading the network would now fail
+    monkeypatch.setattr("geocount.detection.schedule.runner.open_engine", None)  # loading the network would now fail
     (tmp_path / "empty").mkdir()
     for name in ("notes.txt", "old.gpkg"):
         (tmp_path / name).write_text("words")

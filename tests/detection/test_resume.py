@@ -11,7 +11,7 @@ import pytest
 from helpers import GEOCOUNT, listing, python, write_raster
 
 import geocount
-from geocount.detection.schedule import local
+from geocount.detection.schedule import runner
 from geocount.detection.schedule.journal import Journal
 
 
@@ -23,8 +23,8 @@ def expected(large):
 @pytest.fixture
 def searched(monkeypatch):
     """The chunks that were really searched."""
-    chunks, search = [], local.search
-    monkeypatch.setattr(local, "search", lambda task, *rest: chunks.append(task.chunk) or search(task, *rest))
+    chunks, search = [], runner.search
+    monkeypatch.setattr(runner, "search", lambda task, *rest: chunks.append(task.chunks) or search(task, *rest))
     return chunks
 
 
@@ -69,7 +69,7 @@ def test_work_from_another_input_model_or_setting_is_not_reused(change, large, t
     raster, options = shutil.copy(large, tmp_path), {}
     run_until_the_disk_is_full(raster, tmp_path / "t.gpkg", 2)
     if change == "threshold":
-        options["threshold"] = 0.5
+        options["threshold"] = 0.1
     elif change == "pixels":
         before = os.stat(raster)  # noqa: PTH116
         with open(raster, "r+b") as file:  # noqa: PTH123
@@ -90,11 +90,22 @@ def test_work_from_another_input_model_or_setting_is_not_reused(change, large, t
 
 def test_a_batch_resumes_past_the_outputs_that_it_wrote(large, expected, scene, tmp_path, caplog):
     rasters = [write_raster(tmp_path / "small.tif", scene.pixels[:200, :200]), large]
-    run_until_the_disk_is_full(rasters, f"{tmp_path}/out/", 7)
+    put = Journal.put
+
+    def fill_up_after_the_small_one(journal, key, found):
+        if sum(map(len, found.trees)) > 200:  # a chunk of the large one
+            while not (tmp_path / "out/small.gpkg").exists():
+                time.sleep(0.01)
+            raise OSError(errno.ENOSPC, "No space left on device")
+        put(journal, key, found)
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(OSError, match="No space left"):
+        patch.setattr(Journal, "put", fill_up_after_the_small_one)
+        geocount.detect(rasters, f"{tmp_path}/out/")
     assert (tmp_path / "out/small.gpkg").exists()
     with caplog.at_level("INFO", "geocount"):
         geocount.detect(rasters, f"{tmp_path}/out/")
-    assert "Resuming: 7 of" in caplog.text
+    assert "Resuming" in caplog.text
     assert geopandas.read_file(tmp_path / "out/large.gpkg").geometry.equals(expected.geometry)
 
 

@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from scenes import make_scene
 
 import geocount
-from geocount.detection.schedule.search import merge, plan, search
+from geocount.detection.schedule.search import Task, joined, search
+from geocount.points.detections import Detections
 from geocount.detection.seams import Seams
 from geocount.raster.tiling import Tiling
 
@@ -15,17 +16,18 @@ IMAGE = make_scene(1700, 260).image
 
 def detected(trees_px, seams, error_px, seed=0):
     """Through the real tiler, with a network that sees every tree of a tile, a little off and differently each time."""
-    rng, tasks, parts = np.random.default_rng(seed), plan(IMAGE, Tiling(160, 96), 0.5, seams=seams), []
+    rng = np.random.default_rng(seed)
+    tasks = [Task("", IMAGE, (chunk,), 0.5, seams) for chunk in Tiling(160, 96).chunks(IMAGE.grid.box)]
 
     def see(box):
         seen = trees_px[box.holds(trees_px)] - box[:2]
-        return np.column_stack([seen + rng.uniform(-error_px, error_px, seen.shape), rng.uniform(0.5, 1, len(seen))])
+        return Detections.of(seen + rng.uniform(-error_px, error_px, seen.shape), rng.uniform(0.5, 1, len(seen)))
 
-    for task in tasks:
-        engine = type("Engine", (), {"find": lambda *_, task=task: [see(tile.box) for tile in task.chunk.tiles]})
-        parts.append(search(task, engine))
+    def engine_for(task):
+        return type("Engine", (), {"find": lambda *_: [see(tile.box) for tile in task.tiles]})
+
     assert len(tasks) > 1
-    return merge(parts, seams).points[:, :2]
+    return joined(tasks, [search(task, engine_for(task)) for task in tasks]).xy
 
 
 def lattice(seed):

@@ -5,12 +5,15 @@ from contextlib import closing
 import numpy as np
 import pytest
 import rasterio
+import torch
 from helpers import f1, python, write_raster, xy
 from rasterio.enums import Resampling
 
 import geocount
-from geocount.detection.schedule.local import open_engine
+from geocount.engines import compiled, devices
+from geocount.engines.loading import open_engine
 from geocount.model.file import load_model
+from geocount.points.detections import Detections
 from geocount.raster import overviews
 
 
@@ -22,9 +25,9 @@ def test_the_compiled_engine_finds_the_points_of_torch(scene):
     ):
         assert "OpenVINO" in fast.description
         assert "OpenVINO" not in plain.description
-        ours, theirs = (np.concatenate(engine.find(tiles, 0.5)) for engine in (fast, plain))
+        ours, theirs = (Detections.concatenate(engine.find(tiles, 0.5)) for engine in (fast, plain))
     assert len(ours) > 100
-    assert f1(ours[:, :2], theirs[:, :2], within=0.5) >= 0.99
+    assert f1(ours.xy, theirs.xy, within=0.5) >= 0.99
 
 
 def test_a_warm_detect_needs_no_torch_and_no_detect_opens_a_connection(ortho, clean, tmp_path):
@@ -49,6 +52,54 @@ def test_a_cache_that_cannot_be_written_costs_only_time(ortho, clean, tmp_path, 
     (tmp_path / "file").touch()
     monkeypatch.setenv("GEOCOUNT_CACHE", str(tmp_path / "file/cache"))
     assert len(geocount.detect(ortho, device="cpu")) == len(clean)
+
+
+@pytest.mark.parametrize("suffix", [".bin", ".xml"])
+def test_a_damaged_cache_is_rebuilt(suffix, tmp_path):
+    compiled._Graphs(tmp_path)  # which switches the telemetry off
+    import openvino
+    from openvino import opset16
+
+    exports = []
+
+    def export():
+        exports.append(1)
+        given = opset16.parameter([4], "f32")
+        return openvino.Model([opset16.add(given, np.arange(4, dtype="float32"))], [given])
+
+    def answer():
+        return compiled._Graphs(tmp_path).compiled("key", export, {})(np.ones(4, "float32"))[0].tolist()
+
+    assert answer() == answer() == [1, 2, 3, 4]
+    assert len(exports) == 1
+    (part,) = tmp_path.glob(f"*{suffix}")
+    for damaged in (b"", bytes(part.stat().st_size)):
+        part.write_bytes(damaged)
+        assert answer() == answer() == [1, 2, 3, 4]
+    assert len(exports) == 3
+
+
+def test_torch_counts_where_the_engine_cannot_be_built(ortho, clean, tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("GEOCOUNT_CACHE", str(tmp_path))
+    monkeypatch.delattr(torch.export, "export")
+    trees = geocount.detect(ortho, device="cpu")
+    assert f1(xy(trees), xy(clean), within=0.2) >= 0.99
+    assert ["so torch counts" in record.message for record in caplog.records] == [True]
+
+
+def test_a_card_that_torch_has_no_code_for_is_left_out(monkeypatch, caplog):
+    def fail(*_, **__):
+        raise RuntimeError("CUDA error: no kernel image is available for execution on the device")
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+    monkeypatch.setattr(torch, "ones", fail)
+    monkeypatch.setattr(devices, "_can_compute", devices._can_compute.__wrapped__)
+    assert devices.find_devices("auto") == [torch.device("cpu")]
+    assert "no kernel image" in caplog.text
+    with pytest.raises(geocount.GeocountError, match="use one of cpu"):
+        devices.find_devices("cuda")
 
 
 def test_torch_does_the_work_where_openvino_is_not_installed(ortho, clean, monkeypatch):

@@ -89,7 +89,8 @@ def test_the_centre_map_and_the_handcrafted_peak():
     heights = centre_map(np.array([0.0, 1, 2, 3, 5, 9, 10]))
     assert heights == pytest.approx([1, 1, 0.7866, 0.5273, 0.1466, 0.0017, 0], abs=1e-4)
     field = torch.from_numpy(nearest(np.array([(64.5, 64.5)]), (129, 129)).directions)[None]
-    assert centres_of(handcrafted(field), "handcrafted", 0).tolist() == [pytest.approx([0, 64.5, 64.5, 1])]
+    peaks = centres_of(handcrafted(field), "handcrafted", 0)
+    assert (peaks.xy.tolist(), peaks.score.tolist()) == ([[64.5, 64.5]], pytest.approx([1]))
 
 
 def test_the_focal_loss():
@@ -148,9 +149,9 @@ def test_the_mixture_gives_back_the_points_of_a_true_map(cut, seed):
     points_px = np.mgrid[16:64:32, 16:64:32].reshape(2, -1).T + np.random.default_rng(seed).uniform(-4, 4, (4, 2))
     logits = 3 * (4 - torch.from_numpy(nearest(points_px, (64, 64)).distance_px))
     outputs, method = torch.stack([logits, torch.full_like(logits, 4.3)])[None], get_method("whd", {"cut": cut})
-    assert f1(method.points(outputs, 16, 0.5)[:, 1:3].numpy(), points_px, within=0.5) == 1
+    assert f1(method.points(outputs, 16, 0.5).xy.numpy(), points_px, within=0.5) == 1
     outputs[:, 1] = 0.4
-    assert method.points(outputs, 16, 0.5).shape == (0, 4)
+    assert method.points(outputs, 16, 0.5).xy.shape == (0, 2)
 
 
 @given(st.integers(0, 1000))
@@ -158,7 +159,7 @@ def test_centernet_gives_back_the_points_of_its_targets(seed):
     points_px = np.mgrid[3:192:16, 3:192:16].reshape(2, -1).T + np.random.default_rng(seed).uniform(-3, 3, (144, 2))
     planes, method = targets("centernet", truth(points_px - 0.5, 192, 192)), get_method("centernet")
     outputs = torch.cat([planes[:, :1].logit(1e-6), planes[:, 1:3]], dim=1)
-    assert f1(method.points(outputs, 16, 0.5)[:, 1:3].numpy(), points_px, within=1e-3) == 1
+    assert f1(method.points(outputs, 16, 0.5).xy.numpy(), points_px, within=1e-3) == 1
     off = outputs + torch.tensor([0, 0.5, 0])[:, None, None]
     assert method.loss(off, planes) - method.loss(outputs, planes) == pytest.approx(0.25, abs=1e-4)
 

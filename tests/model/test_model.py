@@ -9,11 +9,14 @@ from hypothesis import strategies as st
 from safetensors.numpy import save
 
 import geocount
-from geocount.methods import Truth, swift
+from geocount.methods import Truth, get_method
 from geocount.methods.peaks import convergence, find_peaks
-from geocount.model.file import BUNDLED, load_model, pack_model
-from geocount.model.network import load_network, with_bands
+from geocount.model.file import SHIPPED, load_model, pack_model
+from geocount.model.network import adapted, load_network
 from geocount.points.matching import match
+
+BUNDLED = SHIPPED["bundled"]
+swift = get_method("swift")
 
 
 def test_the_bundled_file_is_small_half_precision_and_format_1():
@@ -37,14 +40,15 @@ def test_true_maps_give_back_their_points_with_no_cap(seed):
     points_px = lattice + np.random.default_rng(seed).uniform(-2, 2, lattice.shape)
     outputs = torch.from_numpy(swift.targets(Truth(points_px, np.ones((256, 256), bool), 16))[None, :3])
     outputs[:, 2] = outputs[:, 2].logit(1e-6)
-    found = swift.points(outputs, 16, 0.3).numpy()
-    assert len(match(found[:, 1:3], points_px, 0.4)) == len(found) == 225
+    found = swift.points(outputs, 16, 0.3).xy.numpy()
+    assert len(match(found, points_px, 0.4)) == len(found) == 225
 
 
 def test_a_plateau_gives_one_peak():
     scores = torch.zeros(1, 12, 12)
     scores[0, 4:6, 4:6] = 0.8
-    assert find_peaks(scores, 3, 0.5).tolist() == [pytest.approx([0, 5, 5, 0.8], abs=0.02)]
+    peaks = find_peaks(scores, 3, 0.5)
+    assert (peaks.xy.tolist(), peaks.score.tolist()) == ([pytest.approx([5, 5], abs=0.02)], pytest.approx([0.8]))
 
 
 def test_unlabelled_ground_teaches_nothing():
@@ -71,9 +75,9 @@ def test_far_pixels_do_not_change_the_output(encoder):
 def test_a_new_band_starts_silent_and_known_ones_follow_their_names():
     model = load_model()
     network, images = load_network(model).eval(), torch.randn(1, 4, 64, 64)
-    adapted = with_bands(network, model.card.bands, replace(model.card, bands=("nir", "blue", "green", "red"))).eval()
+    copy = adapted(network, model.card.bands, replace(model.card, bands=("nir", "blue", "green", "red"))).eval()
     with torch.no_grad():
-        assert torch.allclose(adapted(images), network(images[:, [3, 2, 1]])[:, :3], atol=1e-3)
+        assert torch.allclose(copy(images), network(images[:, [3, 2, 1]]), atol=1e-3)
 
 
 def with_card(**changes):
@@ -92,9 +96,9 @@ def with_card(**changes):
         (lambda: BUNDLED.read_bytes()[:-100] + b"\x7f" * 100, "checksum"),
         (lambda: (2**60).to_bytes(8, "little") + b"{}", "damaged"),
         (lambda: save({"a": np.zeros(2)}), "no model card"),
-        (lambda: with_card(format_version=2), "newer geocount"),
+        (lambda: with_card(format_version=3), "newer geocount"),
         (lambda: with_card(spacing_px=1e9), "out of range"),
-        (lambda: with_card(method="magic", best_size_px=None), "choose from swift"),
+        (lambda: with_card(method="magic", best_size_px=None, measures_crowns=False, classes=[]), "choose from swift"),
         (lambda: with_card(encoder="tu-resnet50.a1_in1k"), "do not fit"),
         (lambda: with_card(encoder="tu-hf-hub:someone/model"), "not an encoder name"),
     ],

@@ -1,106 +1,166 @@
-"""Choosing the working resolution and the threshold, with a model that measures the crowns that it finds."""
+"""The resolution that suits most of a mosaic's trees, from a few windows, with a model that measures crowns."""
 
+import logging
 import math
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from statistics import geometric_mean
 
 import numpy as np
+import shapely
 
 from geocount.arrays import Array
-from geocount.detection.calibrate.samples import distances_px
-from geocount.raster.reader import Patch
+from geocount.detection.calibrate.sizes import Sizes
+from geocount.detection.schedule.searcher import Searcher, Window
+from geocount.model.card import Card
+from geocount.model.file import Model
+from geocount.points.detections import Detections
 
-# Resolutions come in quarter octaves, so that a slightly different export of a raster gets the same one.
-_STEPS_AN_OCTAVE = 4
-_ZOOM = 3
-# Trees are still counted well at this many times below their best size.
-_MOST_PULL = 1.45
-# Shares of the ground that confident trees account for. Above the first, no other scale could do much better;
+logger = logging.getLogger(__name__)
+
+WINDOW_PX = 192
+# Windows stand in rows, as a striped file decodes a whole row for any part of it. Later lattices are tried only
+# where earlier ones fall on too little imagery.
+_LATTICES = (3, 4, 7, 12)
+_ENOUGH_IMAGED_SHARE = 0.4
+# Resolutions come in steps, so that a slightly different export of a raster gets the same one.
+_STEPS_AN_OCTAVE = 8
+# A network still sees trees that are this many times too large or too small, if only to measure them.
+ZOOM = 2.5
+# Enlarging further shows nothing new.
+_MOST_ENLARGEMENT = 2.5
+_COARSEST_M = 0.9
+# A plain picture is reduced until its shorter side is no less than this.
+_SMALLEST_SIDE_PX = 64
+# Shares of the ground that sure trees account for. Above the first, no other scale could do much better;
 # below the second, there are no trees to fit a scale to.
-_CONVINCING, _NEGLIGIBLE = 0.25, 0.005
-_CLEAR_PX = 20
-# Scores from which a point counts towards the confidence, and is measured.
-FAINT, _LIKELY = 0.12, 0.4
-_BELOW_CONFIDENCE, _LOWEST_THRESHOLD = 0.3, 0.3
+CONVINCING, NEGLIGIBLE = 0.25, 0.004
+# Where the scale is known, the model's own resolution is a sound guess, and zooming in turns weeds into trees. So
+# the choice is drawn this share of the way back to it, in octaves, but by no more than the factor that follows.
+_PULL, _MOST_PULL = 0.3, 1.2
+_USUAL_ADVANTAGE = 1.45
 
 
 @dataclass(frozen=True)
-class Glimpse:
-    """Windows at one `resolution`, and for each the rows of (x, y, score, crown diameter) that were found in it."""
+class Ladder:
+    """The resolutions that a mosaic may be searched at."""
+
+    usual: float
+    finest: float
+    coarsest: float
+
+    @classmethod
+    def of(cls, searcher: Searcher, card: Card) -> Ladder:
+        grid, usual = searcher.mosaic.grid, usual_resolution(card, searcher)
+        coarsest = _COARSEST_M if grid.pixel_m else min(grid.width, grid.height) / _SMALLEST_SIDE_PX
+        finest = float(searcher.pixel_size.max()) / _MOST_ENLARGEMENT
+        return cls(usual, finest, searcher.possible(max(usual, coarsest)))
+
+    def nearest(self, resolution: float) -> float:
+        steps = round(_STEPS_AN_OCTAVE * math.log2(resolution / self.usual))
+        return max(self.finest, min(self.usual * 2 ** (steps / _STEPS_AN_OCTAVE), self.coarsest))
+
+
+def usual_resolution(card: Card, searcher: Searcher) -> float:
+    """The model's own, in the searcher's unit."""
+    if card.resolution_m and searcher.mosaic.grid.pixel_m:
+        return card.resolution_m
+    return card.plain_reduction * float(searcher.pixel_size.min())
+
+
+def octaves_apart(first: float, second: float) -> float:
+    return abs(math.log2(first / second))
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """What the windows showed at one resolution."""
 
     resolution: float
-    patches: Sequence[Patch]
-    found: Sequence[Array]
-
-    def above(self, threshold: float) -> list[Array]:
-        return [rows[rows[:, 2] >= threshold] for rows in self.found]
-
-    def threshold(self, highest: float) -> float:
-        """Where trees are clear, a middling score marks something else; where they are not, it is all that they get."""
-        if self.explained < _NEGLIGIBLE:
-            return highest
-        scores = np.concatenate(self.above(FAINT))[:, 2]
-        confidence = float(scores @ scores / scores.sum())
-        return min(max(round(confidence - _BELOW_CONFIDENCE, 2), _LOWEST_THRESHOLD), highest)
-
-    def _sizes_px(self) -> tuple[Array, Array]:
-        """Each tree's size, the geometric mean of its crown and its distance to the next, and how sure it is."""
-        sizes_px, weights = [np.empty(0)], [np.empty(0)]
-        for rows in self.above(_LIKELY):
-            apart_px = distances_px(rows, rows) + np.diag(np.full(len(rows), np.inf))
-            crowns_px = rows[:, 3]
-            sizes_px.append(np.sqrt(crowns_px * np.minimum(apart_px.min(axis=1, initial=np.inf), 2.5 * crowns_px)))
-            weights.append(rows[:, 2] ** 4)
-        return np.concatenate(sizes_px), np.concatenate(weights)
-
-    @property
-    def explained(self) -> float:
-        sizes_px, weights = self._sizes_px()
-        # Far too coarse, any texture passes for a crowd of tiny trees.
-        weights = weights * np.minimum(sizes_px / _CLEAR_PX, 1) ** 2
-        return float(weights @ sizes_px**2 / max(1, sum(patch.valid.sum() for patch in self.patches)))
-
-    @property
-    def size_px(self) -> float:
-        """Of the median tree, counting the sure ones most."""
-        sizes_px, weights = self._sizes_px()
-        order = sizes_px.argsort()
-        return float(np.interp(weights.sum() / 2, weights[order].cumsum(), sizes_px[order]))
+    sizes: Sizes
+    explained_share: float
 
 
-def choose_scale(
-    glimpse: Callable[[float], Glimpse], usual: float, limits: tuple[float, float], best_size_px: float, pull: float
-) -> tuple[float, Glimpse]:
-    """The resolution at which trees are about `best_size_px`, and a glimpse at or beside it.
+def choose_scale(searcher: Searcher, model: Model, ladder: Ladder) -> float:
+    """The resolution at which the median tree has the model's best size."""
+    best_size_px = model.card.best_size_px
+    assert best_size_px
+    scaled = searcher.mosaic.grid.pixel_m is not None
 
-    `usual` and its `limits` are resolutions in any one unit.
-    `pull` is the share of the way, in octaves, that the choice is drawn back towards `usual`.
-    """
+    @cache
+    def trial(resolution: float) -> _Trial:
+        windows = _spread_windows(searcher, model, resolution)
+        sizes = Sizes.of(each_once(windows))
+        imaged_area = min(
+            sum(window.imaged_area for window in windows), np.prod(searcher.bounds[2:] - searcher.bounds[:2])
+        )
+        share = sizes.explained_area(best_size_px * resolution).sum() / imaged_area if imaged_area else 0
+        logger.debug("At %.3g, %d trees explain %.3f of %d windows.", resolution, len(sizes.xy), share, len(windows))
+        return _Trial(resolution, sizes, float(share))
 
-    def rung(resolution: float) -> float:
-        steps = round(_STEPS_AN_OCTAVE * math.log2(resolution / usual))
-        return max(limits[0], min(usual * 2 ** (steps / _STEPS_AN_OCTAVE), limits[1]))
+    def suiting(*trials: _Trial) -> float:
+        exact = geometric_mean(each.sizes.median for each in trials) / best_size_px
+        pull = np.clip((ladder.usual / exact) ** _PULL, 1 / _MOST_PULL, _MOST_PULL) if scaled else 1
+        return ladder.nearest(exact * pull)
 
-    def suiting(*seen: Glimpse) -> float:
-        exact = geometric_mean(each.resolution * each.size_px for each in seen) / best_size_px
-        return rung(exact * min((usual / exact) ** pull, _MOST_PULL))
+    def merit(each: _Trial) -> float:
+        return each.explained_share * (_USUAL_ADVANTAGE if scaled and each is first else 1)
 
-    def beside(resolution: float, seen: Glimpse) -> bool:
-        return abs(math.log2(resolution / seen.resolution)) < 1.2 / _STEPS_AN_OCTAVE
-
-    first = best = glimpse(rung(usual))
+    first = best = trial(ladder.nearest(ladder.usual))
     # Saplings are invisible, and giants shapeless, at a scale that is far from their own.
-    for power in (-1, *range(1, int(math.log(limits[1] / usual, _ZOOM)) + 1)):
-        other = rung(usual * _ZOOM**power)
-        if best.explained < _CONVINCING and abs(math.log2(other / first.resolution)) > 0.7:
-            best = max(best, glimpse(other), key=lambda each: each.explained * (1 + 0.75 * pull * (each is first)))
-    if best.explained < _NEGLIGIBLE:
-        return first.resolution, first
-    if beside(resolution := suiting(best), best):
-        return resolution, best
+    coarser = range(1, math.ceil(math.log(ladder.coarsest / ladder.usual, ZOOM)) + 1)
+    tried = [first.resolution]
+    for power in (*coarser, -1, -2):
+        resolution = ladder.nearest(ladder.usual * ZOOM**power)
+        # With no scale to go by, a crown's lobes can pass for an orchard, so the coarser ones are always tried.
+        settled = best.explained_share >= CONVINCING and (scaled or power < 0)
+        if not settled and min(octaves_apart(resolution, other) for other in tried) > 0.7:
+            tried.append(resolution)
+            best = max(best, trial(resolution), key=merit)
+    if best.explained_share < NEGLIGIBLE:
+        return first.resolution
+
+    resolution = suiting(best)
+    if octaves_apart(resolution, best.resolution) < 0.3:
+        return resolution
     # A second opinion from near the right scale. Going on would not settle: leaves look like smaller trees.
-    if (closer := glimpse(resolution)).explained < _NEGLIGIBLE:
-        return best.resolution, best
-    resolution = suiting(best, closer, closer)
-    return resolution, closer if beside(resolution, closer) else glimpse(resolution)
+    closer = trial(resolution)
+    return best.resolution if closer.explained_share < NEGLIGIBLE else suiting(best, closer, closer)
+
+
+def each_once(windows: list[Window]) -> Detections:
+    """The windows' trees. On a small raster they overlap, and the earlier one has the ground."""
+    parts = []
+    for number, window in enumerate(windows):
+        trees = window.trees
+        for earlier in windows[:number]:
+            trees = trees[~in_bounds(trees.xy, earlier.bounds)]
+        parts.append(trees)
+    return Detections.concatenate(parts)
+
+
+def in_bounds(xy: Array, bounds: Array) -> Array:
+    inside: Array = ((xy >= bounds[:2]) & (xy < bounds[2:])).all(axis=1)
+    return inside
+
+
+def _spread_windows(searcher: Searcher, model: Model, resolution: float) -> list[Window]:
+    """Windows on the imagery, spread evenly."""
+    corner, extent = searcher.bounds[:2], searcher.bounds[2:] - searcher.bounds[:2]
+    side = (model.card.tile_px or WINDOW_PX) * resolution
+    windows: list[Window] = []
+    wanted_area, counts_before = 0.0, None
+    for most in _LATTICES:
+        counts = np.clip((extent / side + 0.25).round(), 1, most).astype(int).tolist()
+        if counts == counts_before:
+            break
+        counts_before = counts
+        shares = np.meshgrid(*((np.arange(count) + 0.5) / count for count in counts))
+        centres = corner + extent * np.stack(shares, axis=-1).reshape(-1, 2)
+        if searcher.area is not None:
+            centres = centres[shapely.dwithin(searcher.area, shapely.points(centres), side / 4)]
+        windows += [window for window in searcher.sample(model, resolution, centres, WINDOW_PX) if window.imaged_area]
+        wanted_area = wanted_area or _ENOUGH_IMAGED_SHARE * math.prod(counts) * np.minimum(extent, side).prod()
+        if sum(window.imaged_area for window in windows) >= wanted_area:
+            break
+    return windows

@@ -1,113 +1,90 @@
-"""Runs tasks on a dask.distributed cluster whose workers can open the same paths."""
+"""Runs the graph on a dask.distributed cluster whose workers can open the same paths."""
 
 import logging
-import threading
-import uuid
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
-from itertools import islice
-from typing import Any, Self
+from dataclasses import replace
 
-from distributed import Client, KilledWorker, WorkerPlugin, as_completed, get_worker
+from distributed import Client, Future, KilledWorker, Worker, WorkerPlugin, as_completed
 from distributed.client import FutureCancelledError
 
-from geocount.detection.schedule.local import EngineHolder, open_engine
-from geocount.detection.schedule.search import Engine, Outcome, Task, search
+from geocount.detection.schedule.runner import Graph, Runner, Workbench, workbenches
+from geocount.detection.schedule.search import Found
 from geocount.errors import GeocountError, InputError, reason
 from geocount.model.file import Model
 
 logger = logging.getLogger(__name__)
 
 _CONNECT_S = 10
-_TASKS_PER_THREAD = 2
 
 
-class _ModelPlugin(WorkerPlugin):
-    """Carries the model to each worker once, those that join later included."""
+class _WorkbenchPlugin(WorkerPlugin):
+    """Carries the models to each worker once, those that join later included. A worker downloads nothing."""
 
-    def __init__(self, model: Model, device: str) -> None:
-        self._model, self._device = model, device
+    def __init__(self, run_name: str, models: Sequence[Model], device: str) -> None:
+        self._run_name, self._device = run_name, device
+        self._models = [
+            replace(model, encoder_source=model.encoder_weights()) if model.card.foundation else model
+            for model in models
+        ]
 
-    def setup(self, worker: Any) -> None:
-        self._cores, self._lock, self.stop = worker.state.nthreads, threading.Lock(), threading.Event()
-        self._engine: Engine | None = None
+    def setup(self, worker: Worker) -> None:
+        workbenches.setdefault(self._run_name, Workbench(self._models, self._device, worker.state.nthreads))
 
-    def engine(self) -> Engine:
-        with self._lock:
-            if self._engine is None:
-                self._engine = open_engine(self._model, self._device, self._cores, compiled=True)
-                logger.info("Loaded model %s on %s.", self._model.name, self._engine.description)
-            return self._engine
-
-    def teardown(self, worker: Any) -> None:
-        self.stop.set()
-        if self._engine is not None:
-            self._engine.close()
+    def teardown(self, worker: Worker) -> None:
+        if workbench := workbenches.pop(self._run_name, None):  # workers that are threads share one
+            workbench.close()
 
 
-def _search_on_worker(plugin_name: str, task: Task) -> Outcome:
-    plugin: Any = get_worker().plugins[plugin_name]
-    return search(task, plugin.engine, plugin.stop)
-
-
-class ClusterRunner:
+class ClusterRunner(Runner):
     """`scheduler` is an address, or a client that stays the caller's to close."""
 
-    description = "dask cluster"
+    def __init__(self, scheduler: str | Client, models: Sequence[Model], device: str) -> None:
+        super().__init__()
+        self._owns_client = not isinstance(scheduler, Client)
+        self._client = scheduler if isinstance(scheduler, Client) else _connect(scheduler)
+        self._unfinished: set[Future[Found]] = set()
+        self._client.register_plugin(_WorkbenchPlugin(self.name, models, device), self.name)
+        if not self._client.nthreads():
+            logger.warning("The dask scheduler has no workers yet; waiting for one.")
 
-    def __init__(self, scheduler: Any, model: Model, device: str) -> None:
-        self._own_client = not isinstance(scheduler, Client)
+    @property
+    def description(self) -> str:
+        return "dask cluster"
+
+    def _compute(self, graph: Graph, on_result: Callable[[str, Found], None]) -> None:
+        futures = self._client.get(graph, list(graph), sync=False)
+        self._unfinished.update(futures)
         try:
-            self._client = (
-                Client(scheduler, timeout=_CONNECT_S, set_as_default=False) if self._own_client else scheduler
-            )
-        except (OSError, ValueError) as error:
-            raise InputError(
-                f"No dask scheduler answers at {scheduler} ({reason(error)}); check the address, or start one."
-            ) from error
-        # Samples are tried here, where there may be no GPU.
-        self.engine = EngineHolder(lambda: open_engine(model, "cpu", compiled=True))
-        self._plugin_name = f"geocount-{uuid.uuid4().hex}"
-        self._client.register_plugin(_ModelPlugin(model, device), self._plugin_name)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.engine.close()
-        if self._client.status == "running":
-            with suppress(OSError):  # a dead worker has nothing left to unload
-                self._client.unregister_worker_plugin(self._plugin_name)
-        if self._own_client:
-            self._client.close()
-
-    def run(self, tasks: Sequence[Task]) -> Generator[tuple[int, Outcome]]:
-        """Each task's index and outcome, as they finish. Closing the generator stops the work."""
-        client, waiting = self._client, iter(enumerate(tasks))
-        in_flight: dict[Any, int] = {}
-        finishing = as_completed(loop=client.loop)
-
-        def top_up() -> None:
-            # Counted each time, since workers come and go.
-            threads = sum(client.nthreads().values())
-            for index, task in islice(waiting, max(0, _TASKS_PER_THREAD * max(threads, 1) - len(in_flight))):
-                # Bound beforehand, or dask would take every dataclass apart in search of dependencies.
-                future = client.submit(partial(_search_on_worker, self._plugin_name, task), pure=False)
-                in_flight[future] = index
-                finishing.add(future)
-
-        try:
-            if tasks and not client.nthreads():
-                logger.warning("The dask scheduler has no workers yet; waiting for one.")
-            top_up()
-            for future in finishing:
-                yield in_flight.pop(future), future.result()
-                top_up()
-        except (KilledWorker, FutureCancelledError, OSError) as error:
+            for future in as_completed(futures, loop=self._client.loop):
+                on_result(future.key, future.result())
+                self._unfinished.discard(future)
+                future.release()
+        except (KilledWorker, FutureCancelledError, ConnectionError, TimeoutError) as error:
             raise GeocountError(
                 f"The dask cluster failed ({reason(error)}); check its logs and memory, then run this again to resume."
             ) from error
         finally:
-            if in_flight and client.status == "running":
-                client.cancel(list(in_flight))
+            self._cancel(self._unfinished.intersection(futures))
+
+    def _cancel(self, futures: set[Future[Found]]) -> None:
+        if futures and self._client.status == "running":
+            self._client.cancel(list(futures))
+        self._unfinished -= futures
+
+    def close(self) -> None:
+        self._cancel(self._unfinished.copy())
+        if self._client.status == "running":
+            with suppress(OSError):  # a dead worker has nothing left to unload
+                self._client.unregister_worker_plugin(self.name)
+        if self._owns_client:
+            self._client.close()
+
+
+def _connect(address: str) -> Client:
+    try:
+        return Client(address, timeout=_CONNECT_S, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"No dask scheduler answers at {address} ({reason(error)}); check the address, or start one."
+        ) from error

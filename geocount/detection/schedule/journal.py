@@ -1,16 +1,23 @@
 """Finished chunks, kept on disk until the output is written so that a stopped run can resume."""
 
 import io
+import logging
 import shutil
 import zipfile
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import shapely
 
+from geocount.arrays import Array
 from geocount.detection.schedule.search import Found
 from geocount.files import digest, unwritable, write_bytes
+from geocount.points.detections import Detections
 from geocount.raster.sources import change_stamp
+from geocount.vector.areas import polygons
+
+logger = logging.getLogger(__name__)
 
 
 class Journal:
@@ -18,6 +25,7 @@ class Journal:
 
     def __init__(self, output: Path) -> None:
         self._folder = output.with_name(f".{output.name}.resume")
+        self._resumed = False
 
     def exists(self) -> bool:
         return self._folder.exists()
@@ -32,16 +40,17 @@ class Journal:
     def get(self, key: str) -> Found | None:
         try:
             with (self._folder / f"{key}.npz").open("rb") as file, np.load(file) as saved:
-                return Found(saved["points"], shapely.from_wkb(saved["searched"].tobytes()), saved.get("thumbnail"))
+                found = _unpacked(dict(saved))
         except OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile:
             return None  # never finished, or cut short by a power failure
+        if not self._resumed:
+            self._resumed = True
+            logger.info("Resuming from the chunks that were already done.")
+        return found
 
     def put(self, key: str, found: Found) -> None:
-        arrays = {"points": found.points, "searched": np.frombuffer(found.searched_px.wkb, np.uint8)}
-        if found.thumbnail is not None:
-            arrays["thumbnail"] = found.thumbnail
         buffer = io.BytesIO()
-        np.savez(buffer, **arrays)  # type: ignore[arg-type]
+        np.savez(buffer, allow_pickle=False, **_packed(found))
         write_bytes(self.path(f"{key}.npz"), buffer.getvalue())
 
     def note_written(self, output: Path) -> None:
@@ -57,3 +66,23 @@ class Journal:
 
 def _written_name(output: Path) -> str:
     return f"{digest(change_stamp([str(output.absolute())]))}.written"
+
+
+def _packed(found: Found) -> dict[str, Array]:
+    return {
+        **vars(Detections.concatenate(found.trees)),
+        "tile_starts": np.cumsum([0, *map(len, found.trees)]),
+        "imaged_px": np.array(found.imaged_px),
+        "imagery_px": np.array([shape.wkb_hex for shape in found.imagery_px], bytes),
+        **{f"thumbnail-{number}": pixels for number, pixels in enumerate(found.thumbnails)},
+    }
+
+
+def _unpacked(arrays: dict[str, Array]) -> Found:
+    trees = Detections(arrays["xy"], arrays["score"], arrays["crown"], arrays["class_chances"])
+    return Found(
+        [trees[start:end] for start, end in pairwise(arrays["tile_starts"])],
+        arrays["imaged_px"].tolist(),
+        [polygons(shapely.from_wkb(text.decode())) for text in arrays["imagery_px"]],
+        [pixels for name, pixels in arrays.items() if name.startswith("thumbnail")],
+    )

@@ -1,65 +1,80 @@
-"""The unit of work: read one chunk of an image and find its trees."""
+"""The unit of work: read a few chunks of an image and find their trees."""
 
 import threading
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import Executor
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import shapely
 from affine import Affine
 
-from geocount.arrays import Array
-from geocount.detection.seams import SEAM_SHARE, Seams
+from geocount.arrays import Array, Mask
+from geocount.detection.seams import Seams
+from geocount.engines.engine import Engine
 from geocount.errors import InputError
 from geocount.model.card import Card
+from geocount.points.detections import Detections
 from geocount.raster.collar import without_specks
 from geocount.raster.grid import Box
 from geocount.raster.pictures import thumbnail
-from geocount.raster.reader import Image
-from geocount.raster.sources import RasterError
-from geocount.raster.tiling import OVERLAP_PX, Chunk, Tiling
-from geocount.vector.areas import outline, polygons
+from geocount.raster.reader import Image, Patch, Resampled
+from geocount.raster.tiling import ALIGN_PX, OVERLAP_PX, Chunk, Tile, Tiling
+from geocount.vector.areas import outline
 
-_CORES_ONLY = Seams()
 _CROSS = np.array([(0, 0), (-1, 0), (1, 0), (0, -1), (0, 1)])
 
 
-class Engine(Protocol):
-    description: str
+class Orientation(NamedTuple):
+    """How a tile is shown to the network: flipped along these axes, and then perhaps mirrored in its diagonal."""
 
-    def find(self, tiles: Sequence[Array], threshold: float) -> list[Array]:
-        """For each uint8 tile, rows of (x, y, score) in its own pixels, then the crown's diameter if it is measured."""
+    flip_x: bool = False
+    flip_y: bool = False
+    transpose: bool = False
 
-    def close(self) -> None: ...
+    def apply(self, pixels: Array) -> Array:
+        flipped = pixels[:: -1 if self.flip_y else 1, :: -1 if self.flip_x else 1]
+        return flipped.transpose(1, 0, 2) if self.transpose else flipped
+
+    def undo(self, trees: Detections, box: Box) -> Detections:
+        """From the pixels that the network saw to those of the image in which `box` lies."""
+        xy = trees.xy[:, ::-1] if self.transpose else trees.xy
+        xy = np.where((self.flip_x, self.flip_y), (box.width, box.height) - xy, xy)
+        return replace(trees, xy=xy + box[:2])
+
+
+UPRIGHT = Orientation()
 
 
 @dataclass(frozen=True)
 class Task:
+    """`model` is the SHA-256 of the model to run. Points within `edge_px` of the imagery's edge are left out."""
+
+    model: str
     image: Image
-    chunk: Chunk
+    chunks: tuple[Chunk, ...]
     threshold: float
-    area_px: Any = None
+    seams: Seams
+    orientation: Orientation = UPRIGHT
+    edge_px: float = 0
+    outlines_imagery: bool = False
     # Working pixels to one of the preview's, if there is to be a preview.
     thumbnail_step_px: int | None = None
-    seams: Seams = _CORES_ONLY
-    # Points this near the imagery's edge are left out.
-    rim_px: float = 0
+
+    @property
+    def tiles(self) -> list[Tile]:
+        return [tile for chunk in self.chunks for tile in chunk.tiles]
 
 
 class Found(NamedTuple):
-    """Rows of (x, y, score) and the ground searched for them, in working pixels.
+    """For each of a task's tiles, its trees and how many pixels of its core are imaged; then what else was asked for."""
 
-    Until `merge`, the rows also hold whatever `Seams.mark` adds.
-    """
-
-    points: Array
-    searched_px: Any
-    thumbnail: Array | None = None
-
-
-Outcome = Found | RasterError
+    trees: list[Detections]
+    imaged_px: list[int]
+    imagery_px: list[shapely.MultiPolygon]
+    thumbnails: list[Array]
 
 
 def tiling_for(card: Card, tile_px: int | None = None, stride_px: int | None = None) -> Tiling:
@@ -68,64 +83,68 @@ def tiling_for(card: Card, tile_px: int | None = None, stride_px: int | None = N
     if own_px and tile_px not in (None, own_px):
         raise InputError(f"--tile cannot be {tile_px}, as this {card.method} model takes only {own_px}; leave it out.")
     tile_px = (own_px or Tiling.tile_px) if tile_px is None else tile_px
-    return Tiling(tile_px, tile_px - (OVERLAP_PX // 2 if own_px else OVERLAP_PX) if stride_px is None else stride_px)
+    asked = Tiling(tile_px, tile_px - (OVERLAP_PX // 2 if own_px else OVERLAP_PX) if stride_px is None else stride_px)
+    # Attention makes a token depend on its window, so windows keep their places on the working grid.
+    return _Windows(card.tile_px, card.tile_px - 2 * ALIGN_PX) if card.foundation and card.tile_px else asked
 
 
-def seams_for(card: Card) -> Seams:
-    return Seams(0 if card.method_options.tile_independent else SEAM_SHARE * card.spacing_px)
+class _Windows(Tiling):
+    """Tiles of the frozen encoder's size, with a rim narrower than a user may ask for."""
+
+    def __post_init__(self) -> None:
+        pass
+
+    def _spans(self, start: int, end: int) -> list[tuple[int, int, int, int]]:
+        return [(first, first + self.tile_px, *core) for first, _, *core in super()._spans(start, end)]  # type: ignore[misc]
 
 
-def plan(
-    image: Image,
-    tiling: Tiling,
-    threshold: float,
-    *,
-    striped: bool = False,
-    area_px: Any = None,
-    thumbnail_step_px: int | None = None,
-    seams: Seams = _CORES_ONLY,
-    rim_px: float = 0,
-) -> list[Task]:
-    def area_in(chunk: Chunk) -> Any:
-        reach = Box.union([seams.reach(tile) for tile in chunk.tiles]).grow(1)
-        return None if area_px is None else polygons(area_px.intersection(shapely.box(*reach)))
-
-    chunks = tiling.chunks(image.grid.box, striped=striped, area_px=area_px)
-    return [Task(image, chunk, threshold, area_in(chunk), thumbnail_step_px, seams, rim_px) for chunk in chunks]
-
-
-def search(
-    task: Task, engine: Callable[[], Engine], stop: threading.Event | None = None, readers: Executor | None = None
-) -> Outcome:
+def search(task: Task, engine: Callable[[], Engine], stop: threading.Event | None = None) -> Found:
     """`engine` is called only once there are pixels, so that reading goes on while it loads."""
-    box, core = task.chunk.box, task.chunk.core
-    try:
-        patch = readers.submit(task.image.read, box, stop).result() if readers else task.image.read(box, stop)
-    except RasterError as error:
-        return error
-    ground = without_specks(patch.valid)
-    tiles = [tile for tile in task.chunk.tiles if ground[tile.core.within(box)].any()]
-    kept = [task.seams.mark(task.chunk.tiles[0], np.empty((0, 3)))]
-    if tiles:
-        found = engine().find([patch.pixels[tile.box.within(box)] for tile in tiles], task.threshold)
-        for tile, points in zip(tiles, found, strict=True):
-            points[:, :2] += tile.box[:2]
-            kept.append(task.seams.mark(tile, points[:, :3]))
-    points = np.concatenate(kept)
-    around_px = points[:, None, :2] - box[:2] + task.rim_px * _CROSS
-    columns, rows = around_px.clip(0, (box.width - 1, box.height - 1)).astype(int).T
-    points = points[ground[rows, columns].all(axis=0)]
-    searched_px = outline(ground[core.within(box)], Affine.translation(core.left, core.top))
-    if task.area_px is not None:
-        points = points[shapely.intersects_xy(task.area_px, points[:, 0], points[:, 1])]
-        searched_px = polygons(searched_px.intersection(task.area_px))
-    step_px = task.thumbnail_step_px
-    return Found(points, searched_px, thumbnail(patch.crop(core, box), core, step_px) if step_px else None)
+    found = Found([], [], [], [])
+    pictures: list[Array] = []
+    wanted: list[tuple[int, Tile, Mask]] = []
+    for chunk, patch in zip(task.chunks, _read(task, stop), strict=True):
+        box, core = chunk.box, chunk.core
+        imaged = without_specks(patch.valid)
+        for tile in chunk.tiles:
+            imaged_px = int(np.count_nonzero(imaged[tile.core.within(box)]))
+            if imaged_px:
+                wanted.append((len(found.trees), tile, imaged[tile.box.within(box)]))
+                pictures.append(task.orientation.apply(patch.pixels[tile.box.within(box)]))
+            found.trees.append(Detections.none())
+            found.imaged_px.append(imaged_px)
+        if task.outlines_imagery:
+            found.imagery_px.append(outline(imaged[core.within(box)], Affine.translation(core.left, core.top)))
+        if task.thumbnail_step_px:
+            found.thumbnails.append(thumbnail(patch.crop(core, box), core, task.thumbnail_step_px))
+
+    answers = engine().find(pictures, task.threshold, stop) if pictures else []
+    for (at, tile, imaged), answer in zip(wanted, answers, strict=True):
+        trees = task.orientation.undo(answer, tile.box)
+        on_imagery = _on_imagery(trees.xy - tile.box[:2], imaged, task.edge_px)
+        found.trees[at] = trees[on_imagery & task.seams.reach(tile).holds(trees.xy)]
+    return found
 
 
-def merge(parts: Iterable[Found], seams: Seams = _CORES_ONLY) -> Found:
-    """Join chunks that were searched with these `seams`, in reading order: top to bottom."""
-    parts = list(parts)
-    points = seams.join(np.concatenate([part.points for part in parts] or [np.empty((0, 3))]))
-    searched_px = polygons(shapely.union_all([part.searched_px for part in parts]))
-    return Found(points[np.lexsort((points[:, 0], points[:, 1]))], searched_px)
+def _read(task: Task, stop: threading.Event | None) -> Iterator[Patch]:
+    """A file stays open from one chunk to the next."""
+    with task.image.open(stop) if isinstance(task.image, Resampled) else nullcontext() as reader:
+        read = reader.read if reader else partial(task.image.read, stop=stop)
+        for chunk in task.chunks:
+            yield read(chunk.box)
+
+
+def _on_imagery(points_px: Array, imaged: Mask, edge_px: float) -> Mask:
+    around_px = points_px[:, None] + edge_px * _CROSS
+    last_px = np.subtract(imaged.shape[::-1], 1)
+    columns, rows = around_px.clip(0, last_px).astype(int).T
+    inside: Mask = imaged[rows, columns].all(axis=0)
+    return inside
+
+
+def joined(tasks: Sequence[Task], results: Sequence[Found]) -> Detections:
+    """The trees of tasks that tile one image, each tree once."""
+    if not tasks:
+        return Detections.none()
+    tiles = [*task.tiles for task in tasks]
+    return tasks[0].seams.join(tiles, [*found.trees for found in results])

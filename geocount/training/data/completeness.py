@@ -3,9 +3,9 @@
 import numpy as np
 import shapely
 
-from geocount.detection.calibrate.trial import model_resolution
 from geocount.errors import InputError
 from geocount.model.file import Model
+from geocount.options import Length
 from geocount.raster.mosaic import open_mosaic
 from geocount.raster.reader import Resampled
 from geocount.raster.sources import RasterError
@@ -24,7 +24,9 @@ def check_complete(raster: Labelled, model: Model, device: str, ground_file: str
     """Refuse ground on which `model` sees many more trees that look just like the labelled ones."""
     try:
         mosaic = open_mosaic([raster.header], model.card.bands)
-        scene = to_scene(raster, Resampled.at(mosaic, model_resolution(model.card, mosaic.grid)))
+        size_m = mosaic.grid.pixel_m and model.card.resolution_m
+        resolution = Length(size_m, "m") if size_m else Length(model.card.plain_reduction, "px")
+        scene = to_scene(raster, Resampled.at(mosaic, resolution))
     except RasterError:
         return  # this model cannot read this imagery, so it has no opinion
     middle = scene.points_px[np.abs(scene.points_px - np.median(scene.points_px, axis=0)).sum(axis=1).argmin()]

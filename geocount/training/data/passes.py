@@ -1,10 +1,12 @@
 """Which samples make up each step: shuffled passes over all of them, and a share of hard ones."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+lazy import torch
+lazy from torch import Tensor
 
 from geocount.arrays import Array, Mask
 from geocount.methods import Truth
@@ -21,6 +23,19 @@ class Sample(NamedTuple):
     targets: Array
     points_px: Array
     labelled: Mask
+    # The frozen encoder's view of `inputs`, for a network that takes it.
+    tokens: Array | None = None
+
+    @staticmethod
+    def stacked(samples: Sequence[Sample], device: torch.device) -> tuple[Tensor, Tensor, Tensor | None]:
+        """A batch's inputs, targets and tokens."""
+
+        def stack(arrays: list[Array]) -> Tensor:
+            return torch.from_numpy(np.stack(arrays)).to(device)
+
+        tokens = [sample.tokens for sample in samples if sample.tokens is not None]
+        inputs, targets = stack([sample.inputs for sample in samples]), stack([sample.targets for sample in samples])
+        return inputs, targets, stack(tokens) if tokens else None
 
     def difficulty(self, loss: float, found_px: Array) -> float:
         found, labels = (Truth(points_px, self.labelled, 0).on_ground_px for points_px in (found_px, self.points_px))

@@ -7,8 +7,9 @@ import numpy as np
 import shapely
 
 from geocount.arrays import FILL, Array
-from geocount.methods import Truth, get_method
+from geocount.methods import Truth
 from geocount.model.card import Card
+from geocount.model.network import method_of
 from geocount.points.matching import index
 from geocount.raster.grid import Box
 from geocount.training.data.augment import random_edge, random_flips, random_jitter, random_look, random_view
@@ -32,7 +33,7 @@ class Sampler:
     ) -> None:
         self._scenes = [scene for scene in scenes if not scene.ground_px.is_empty]
         self._card, self._regime, self._augment, self._seed = card, hyperparameters, augment, seed
-        self._method, self._tile_px = get_method(card.method, card.options), card.method_options.tile_px
+        self._method, self._tile_px = method_of(card), card.tile_px
         self.crop_px = (
             self._tile_px or hyperparameters.crop or int(np.clip(round(4 * card.spacing_px / 32) * 32, 128, 512))
         )
