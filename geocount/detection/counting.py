@@ -59,7 +59,7 @@ class Count:
 
     def shape_to_map(self, shape: shapely.Geometry, crs: str | None) -> shapely.Geometry:
         # The steps of the working pixels say nothing about the ground.
-        return shapely.transform(shape.simplify(0.75 * self.resolution), lambda xy: self.to_map(xy, crs))
+        return shapely.transform(shapely.simplify(shape, 0.75 * self.resolution), lambda xy: self.to_map(xy, crs))
 
 
 def fixed_resolution(asked: str | float, card: Card, searcher: Searcher) -> float | None:

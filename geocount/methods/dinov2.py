@@ -3,7 +3,7 @@
 import torch
 from safetensors.torch import load
 from timm import create_model
-from timm.layers import resample_abs_pos_embed
+from timm.layers.pos_embed import resample_abs_pos_embed
 from torch import Tensor, nn
 from torch.nn import functional as F
 

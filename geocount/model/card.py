@@ -117,7 +117,8 @@ class Card:
         """From the JSON of any format version."""
         if fields["format_version"] == 1:
             fields = _from_version_1(fields)
-        return cls(**fields | {name: tuple(fields.get(name, ())) for name in ("bands", "scenes", "classes")})
+        lists: dict[str, Any] = {name: tuple(fields.get(name, ())) for name in ("bands", "scenes", "classes")}
+        return cls(**fields | lists)
 
 
 def _from_version_1(fields: dict[str, Any]) -> dict[str, Any]:

@@ -57,7 +57,7 @@ def rendered_sheet(number: int, choose: Callable[[Rng, float], Plot], backdrops:
     rng = np.random.default_rng([_FIRST_SEED, number])
     low_px, high_px = _SIZE_RANGES_PX[rng.choice(len(_SIZE_SHARES), p=_SIZE_SHARES)]
     plot = choose(rng, log_uniform(rng, low_px, high_px))
-    backdrop = backdrops[rng.integers(len(backdrops))] if rng.random() < _BACKDROP_SHARE else None
+    backdrop = backdrops[int(rng.integers(len(backdrops)))] if rng.random() < _BACKDROP_SHARE else None
     scene = render(_PLOT_PX, _PLOT_PX, seed=_FIRST_SEED + number, backdrop=backdrop, **vars(plot))
     state = np.full(scene.pixels.shape[:2], LABELLED, np.uint8)
     return Sheet(scene.pixels, state, scene.points_px, scene.crowns_px, scene.is_palm.astype(float), rendered=True)

@@ -111,7 +111,7 @@ def _mapped_sheets(mosaic: Mosaic, source: Mapped) -> Iterator[Sheet]:
     layers = (Path(mosaic.header.source.location).with_suffix(suffix) for suffix in (".gpkg", ".geojson"))
     if layer := next(filter(Path.exists, layers), None):
         labels = geopandas.read_file(layer)
-        points_px = image.grid.to_pixels(labels.get_coordinates().to_numpy(), labels.crs and labels.crs.to_wkt())
+        points_px = image.grid.to_pixels(labels.get_coordinates().to_numpy(), labels.crs.to_wkt() if labels.crs else None)
         palm_chance = np.full(len(points_px), float(source.palm_chance))
         if "species" in labels:
             palm_chance *= labels["species"].to_numpy() == "coconut"

@@ -104,7 +104,7 @@ def random_plot(rng: Rng, size_px: float) -> Plot:
         age_spread=rng.uniform(0.15, 0.35) if mixed else rng.uniform(0.04, 0.16),
         replants=rng.uniform(0.03, 0.35) if rng.random() < 0.5 else 0,
         replant_share=(0.22, 0.65),
-        clutter=rng.choice([0, 0, 0, 0.5, 2]),
+        clutter=float(rng.choice([0, 0, 0, 0.5, 2])),
         fallow=rng.random() < 0.3,
         harshness=rng.uniform(0.4, 1),
     )
@@ -121,7 +121,7 @@ def random_woodland(rng: Rng, size_px: float) -> Plot:
         crown_share,
         gaps=rng.uniform(0.05, 0.6),
         age_spread=rng.uniform(0.2, 0.4),
-        clutter=rng.choice([0, 1]),
+        clutter=float(rng.choice([0, 1])),
         harshness=1,
         low_sun=True,
     )

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from statistics import geometric_mean
@@ -128,7 +129,7 @@ def choose_scale(searcher: Searcher, model: Model, ladder: Ladder) -> float:
     return best.resolution if closer.explained_share < NEGLIGIBLE else suiting(best, closer, closer)
 
 
-def each_once(windows: list[Window]) -> Detections:
+def each_once(windows: Sequence[Window]) -> Detections:
     """The windows' trees. On a small raster they overlap, and the earlier one has the ground."""
     parts = []
     for number, window in enumerate(windows):
