@@ -11,7 +11,7 @@ from geocount.errors import InputError
 from geocount.points.matching import Pairs, match
 from geocount.raster.grid import reproject
 from geocount.surveying.audit.plots import Audit, Plots
-from geocount.surveying.change.ids import id_column
+from geocount.surveying.change.ids import id_column, own_ids
 from geocount.surveying.plane import Plane
 from geocount.surveying.point_set import PointSet, to_geometries, to_xy
 from geocount.surveying.tree_layer import TreeLayer
@@ -41,6 +41,8 @@ def correct(
     same = match(to_xy(after), to_xy(before), _SAME_TREE * spacing_m)
     if name := id_column(checked):  # then a point with no id was added
         same = same[checked.attributes[name].notna().to_numpy()[same.found]]
+        if id_column(layer) is None:  # the first survey numbered these trees
+            layer = replace(layer, attributes=layer.attributes.assign(**{name: own_ids(layer)}))
     else:
         own = layer.attributes.iloc[same.label].set_axis(same.found).reindex(range(len(after)))
         checked = replace(checked, attributes=own.assign(**{str(k): v for k, v in checked.attributes.items()}))
