@@ -11,13 +11,13 @@ lazy import geopandas
 
 from geocount.detection.schedule.journal import Journal
 from geocount.errors import InputError, OutputError
-from geocount.files import check_writable, claim, digest, output_folder, write_output
+from geocount.files import check_writable, claim, digest, output_folder, write_bytes, write_output
 from geocount.options import PathArg
 from geocount.raster.batch import output_stems
 from geocount.raster.grid import on_earth
 from geocount.raster.mosaic import Mosaic
-from geocount.raster.sources import Source, is_raster_name
-from geocount.vector.names import DOUBTFUL
+from geocount.raster.sources import RasterError, Source, is_raster_name
+from geocount.vector.names import DOUBTFUL, FAILED_ENDING
 from geocount.vector.record import read_record
 from geocount.vector.writing import StyledLayer, check_crs, check_output, named_style, write_layer
 
@@ -58,6 +58,14 @@ class Destination:
         extra = {} if doubtful is None else {DOUBTFUL: StyledLayer(doubtful, "MultiPolygon", named_style(DOUBTFUL))}
         write_layer(frame, path, style="trees", record=record, extra=extra)
         self.journal.note_written(path)
+        if self.layers:
+            path.with_suffix(FAILED_ENDING).unlink(missing_ok=True)
+
+    def note_failures(self, failures: list[RasterError]) -> None:
+        """A folder of layers has no record of the whole run, and would otherwise look complete."""
+        for failure in failures:
+            if path := self.layers.get(failure.source):
+                write_bytes(path.with_suffix(FAILED_ENDING), f"{failure}\n".encode())
 
     def write_preview(self, png: bytes) -> None:
         if self.preview:

@@ -13,7 +13,7 @@ from geocount.labels.annotations import YOLO_NAME_FILES, is_yolo, read_coco, rea
 from geocount.labels.labels import Labels, LabelsByImage, image_stem
 from geocount.vector.coordinates import read_features
 from geocount.vector.layers import VECTOR_SUFFIXES, Layer, LayerArg, check_count, is_layer, read_layer, sound_layer
-from geocount.vector.names import split_layer_name
+from geocount.vector.names import FAILED_ENDING, split_layer_name
 from geocount.vector.tables import TABLE_SUFFIXES
 from geocount.vector.tables import read_text as read_text
 
@@ -105,7 +105,8 @@ def _may_hold_labels(path: Path) -> bool:
     # "x.tif.aux.xml" and our own "x.shp.json" describe another file.
     describes_another = Path(path.stem).suffix.lower() in (*VECTOR_SUFFIXES, ".csv", ".aux", ".tif")
     hidden = path.name.startswith((".", "~$"))  # the latter marks a workbook that is open in Excel
-    other_use = describes_another or hidden or is_backup(path) or path.name in YOLO_NAME_FILES
+    ours = is_backup(path) or path.name.endswith(FAILED_ENDING)
+    other_use = describes_another or hidden or ours or path.name in YOLO_NAME_FILES
     return path.suffix.lower() in _LABEL_SUFFIXES and is_layer(path) and not other_use
 
 

@@ -171,7 +171,7 @@ def reading(source: Source, box: Box) -> Iterator[Window]:
         )
 
 
-def _local_files(source: Source) -> list[str] | None:
+def local_files(source: Source) -> list[str] | None:
     """Every file that the raster's pixels and place come from, or None if any of them is remote."""
     if source.remote:
         return None
@@ -181,7 +181,7 @@ def _local_files(source: Source) -> list[str] | None:
     with suppress(RasterError), open_dataset(source) as dataset:  # reading it will report what is wrong
         files, nested = dataset.files, dataset.files[1:] if dataset.driver == "VRT" else []
     for name in nested:
-        inner = _local_files(Source(name)) if is_raster_name(name) or Source(name).remote else []
+        inner = local_files(Source(name)) if is_raster_name(name) or Source(name).remote else []
         if inner is None:
             return None
         files += inner
@@ -196,5 +196,5 @@ def change_stamp(files: list[str]) -> list[tuple[str, int, int, int]]:
 
 def source_stamp(source: Source) -> object:
     """Differs whenever the raster may have changed, which for a remote one is always."""
-    files = _local_files(source)
+    files = local_files(source)
     return uuid.uuid4() if files is None else change_stamp(files)

@@ -12,6 +12,8 @@ from geocount.errors import InputError
 
 # The layer of places to check, which follows the trees in a GeoPackage that `detect` wrote.
 DOUBTFUL = "doubtful"
+# The ending of the note that takes the place of a failed raster's trees in a folder that `detect` wrote.
+FAILED_ENDING = ".failed.txt"
 
 
 def misread(path: Path) -> bool:

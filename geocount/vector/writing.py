@@ -8,8 +8,8 @@ import tempfile
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import shapely
 from numpy.typing import ArrayLike
@@ -55,10 +55,11 @@ _SHAPEFILE_LEFTOVERS = (".qix", ".sbn", ".sbx", ".qpj", ".idm", ".ind")
 RECORD_KEY = "GEOCOUNT"
 
 
-class StyledLayer(NamedTuple):
+@dataclass(frozen=True)
+class StyledLayer:
     """`qml` is the text of a QGIS style."""
 
-    frame: geopandas.GeoDataFrame
+    frame: "geopandas.GeoDataFrame"  # noqa: UP037 - a dataclass would import it at once
     geometry_type: str
     qml: str
 
