@@ -46,8 +46,9 @@ def lint() -> None:
     # These two cannot follow setup.cfg's package_dir, so they check a copy laid out as the package installs.
     tree = ROOT / "build" / "typecheck"
     shutil.rmtree(tree / "geocount", ignore_errors=True)
-    for source, target in (("geocount", "geocount"), ("cli", "geocount/cli"), ("pipelines", "geocount/pipelines")):
-        shutil.copytree(ROOT / source, tree / target)
+    shutil.copytree(ROOT / "geocount", tree / "geocount")
+    for name in ("cli", "pipelines", "qgis_plugin"):
+        shutil.copytree(ROOT / name, tree / "geocount" / name)
     run(PYTHON.with_name("lint-imports"), "--config", ROOT / "setup.cfg", "--no-cache", folder=tree)
     run(PYTHON, "-m", "mypy", "--config-file", ROOT / "setup.cfg", "-p", "geocount", folder=tree)
 

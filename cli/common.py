@@ -64,6 +64,8 @@ def reporting(command: Callable[..., Result]) -> Callable[..., None]:
             logger.removeHandler(handler)
         if as_json or result.text:
             click.echo(json.dumps(result.data) if as_json else result.text)
+        if as_json and style == "json" and result.text:
+            say("result", result.text)
         for message in result.errors:
             say("error", message)
         if result.errors:

@@ -141,6 +141,7 @@ def detect(
                     )
                 if count.preview:
                     destination.write_preview(preview_png(count))
+        destination.note_failures(batch.failures)
         if not counts:
             raise batch.total_failure()
 

@@ -1,6 +1,7 @@
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -18,6 +19,7 @@ settings.register_profile(
 settings.load_profile("quick")
 # Only the tests of the large model use it, or the network.
 os.environ["GEOCOUNT_MODEL"] = "bundled"
+_ONLINE = dict(os.environ)
 os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ.setdefault("GEOCOUNT_CACHE", (_cache := tempfile.TemporaryDirectory()).name)
 
@@ -49,6 +51,15 @@ def large(tmp_path_factory):
 
     path = tmp_path_factory.mktemp("large") / "large.tif"
     return write_raster(path, np.tile(render(400, 300, seed=3).pixels, (1, 30, 1)), pixel_m=0.25, tiled=True)
+
+
+@pytest.fixture(scope="session")
+def encoder():
+    """The large model's real encoder, downloaded into the hub's cache as a user's is, unless it is there."""
+    code = "from geocount.model.file import load_model; print(load_model('large').ready().encoder_source)"
+    done = subprocess.run([sys.executable, "-c", code], env=_ONLINE, capture_output=True, text=True)
+    assert not done.returncode, done.stderr
+    return Path(done.stdout.strip())
 
 
 @pytest.fixture(scope="session")

@@ -22,7 +22,12 @@ def test_the_wheel_holds_one_package_and_detects(ortho, clean, tmp_path):
         wheel.extractall(tmp_path / "site")
         names = set(wheel.namelist())
     assert {name.split("/")[0] for name in names if ".dist-info" not in name} == {"geocount"}
-    for folder, prefix in (("geocount", ""), ("cli", "geocount/"), ("pipelines", "geocount/")):
+    for folder, prefix in (
+        ("geocount", ""),
+        ("cli", "geocount/"),
+        ("pipelines", "geocount/"),
+        ("qgis_plugin", "geocount/"),
+    ):
         files = [path for path in (ROOT / folder).rglob("*.*") if "__pycache__" not in path.parts]
         assert {prefix + path.relative_to(ROOT).as_posix() for path in files} <= names
 

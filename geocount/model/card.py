@@ -46,6 +46,8 @@ class Card:
         trees, and without it at `resolution_m`.
     lowest_threshold
         With this, a region whose trees are unclear gets a threshold down to this one.
+    threshold_shift
+        Added to every threshold that the user did not give, where teaching has calibrated the count.
     averages_views
         Whether a small raster is searched from several viewpoints, and the scores averaged.
     edge_px
@@ -68,6 +70,7 @@ class Card:
     foundation: str | None = None
     best_size_px: float | None = None
     lowest_threshold: float | None = None
+    threshold_shift: float = 0
     averages_views: bool = False
     edge_px: float = 0
     format_version: int = FORMAT_VERSION
@@ -90,6 +93,7 @@ class Card:
             and (self.foundation is None or (self.foundation == foundation.NAME and len(self.bands) >= 3))
             and (self.best_size_px is None or (self.measures_crowns and 4 <= self.best_size_px <= 256))
             and (self.lowest_threshold is None or 0 < self.lowest_threshold <= self.threshold)
+            and abs(self.threshold_shift) <= 0.6
             and 0 <= self.edge_px <= 16
         )
         if not sound:

@@ -18,17 +18,19 @@ from geocount.engines.loading import open_engine
 from geocount.methods.options import TOKEN_PX, TOKEN_WIDTH, WINDOW_PX
 from geocount.model import foundation
 from geocount.model.card import Card
-from geocount.model.file import Model
+from geocount.model.file import Model, load_model
 from geocount.model.network import adapted, forward, load_network, method_of, to_model
 from geocount.pretraining.mixer import Mixer
-from geocount.pretraining.sources import load_sheets
+from geocount.pretraining.sources import REAL, Mapped, load_sheets, mosaics_of
+from geocount.pretraining.teacher import taught_sheets
 from geocount.progress import Progress
+from geocount.training.data.lineage import fingerprint
 from geocount.training.data.passes import Passes, Sample
 from geocount.training.hyperparameters import Hyperparameters
 from geocount.training.loop import Objective, Schedule, fit
 
 # The share of the crops that each source gives, in percent.
-SHARES = {
+_SHARES = {
     "plantations": 42,
     "woodland": 3,
     "urban": 12,
@@ -39,6 +41,7 @@ SHARES = {
     "strip1": 4,
     "falsecolour": 2,
 }
+_TAUGHT = "unlabelled"
 # Tokens are kept in a byte each, as this many times their signed square root: most lie under 10, and a few near 100.
 _ROOT_GAIN = 12
 _SETTLING_BATCHES = 60
@@ -48,6 +51,7 @@ _SETTLING_BATCHES = 60
 class Recipe:
     """`crops` is how many different crops there are, or None for a new one every time."""
 
+    shares: Mapping[str, float]
     steps: int
     rate: float
     batch: int
@@ -55,31 +59,39 @@ class Recipe:
     crops: int | None = None
 
 
-LARGE = Recipe(steps=4000, rate=2e-3, batch=10, crop_px=WINDOW_PX, crops=12_000)
-BUNDLED = Recipe(steps=12_000, rate=1.5e-3, batch=16, crop_px=128)
+LARGE = Recipe(_SHARES, steps=4000, rate=2e-3, batch=10, crop_px=WINDOW_PX, crops=12_000)
+# A small network forgets the renderings sooner, and they are all that it knows of orchards.
+BUNDLED = Recipe(_SHARES | {"plantations": 56, _TAUGHT: 7}, steps=8000, rate=1e-3, batch=16, crop_px=128)
 
 
-def card_after(start: Card, recipe: Recipe, shares: Mapping[str, float]) -> Card:
+def card_after(start: Card, recipe: Recipe, data: Path) -> Card:
     """The sizes and thresholds were chosen on the development scenes of docs/model.md."""
+    mapped = [name for name in recipe.shares if isinstance(REAL.get(name), Mapped)]
+    scenes = [fingerprint(mosaic) for name in mapped for mosaic in mosaics_of(data, name)]
     return replace(
         start,
+        scenes=(*start.scenes, *(scene for scene in scenes if scene not in start.scenes)),
         resolution_m=0.35,
         measures_crowns=True,
         classes=("palm", "other"),
         foundation=foundation.NAME if recipe.crops else None,
         best_size_px=20,
         averages_views=True,
-        provenance={"geocount": __version__, "sources": dict(shares), "steps": recipe.steps},
+        provenance={"geocount": __version__, "sources": dict(recipe.shares), "steps": recipe.steps},
     )
 
 
-def pretrain(start: Model, recipe: Recipe, shares: Mapping[str, float], data: Path, run: Path, device: str) -> Model:
+def pretrain(start: Model, recipe: Recipe, data: Path, run: Path, device: str) -> Model:
     """Train on from `start`, with the imagery in `data`. The folder `run` keeps all that a stopped run needs."""
     progress = Progress.of(True)
-    card = card_after(start.card, recipe, shares)
+    card = card_after(start.card, recipe, data)
+    shares = recipe.shares
     torch.manual_seed(0)
     network = adapted(load_network(start), start.card.bands, card)
-    mixer = Mixer({name: load_sheets(data, name, run / "rendered") for name in shares}, card, recipe.crop_px)
+    sheets = {name: load_sheets(data, name, run / "rendered") for name in shares if name != _TAUGHT}
+    if _TAUGHT in shares:
+        sheets[_TAUGHT] = taught_sheets(load_model("large"), data, device)
+    mixer = Mixer(sheets, card, recipe.crop_px)
     names = list(shares)
     chances = np.array([shares[name] for name in names]) / sum(shares.values())
     tokens = {}

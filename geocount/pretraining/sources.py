@@ -53,7 +53,6 @@ REAL: dict[str, Mapped | Pictures] = {
     # The search for saplings zooms in, and must find nothing there either.
     "treeless": Pictures("land/treeless-train", (0.6, 0.8, 1, 1.4, 2)),
 }
-UNLABELLED = Pictures("land/unlabelled", (0.7, 1))
 
 
 def mosaics_of(data: Path, name: str) -> list[Mosaic]:
@@ -70,13 +69,13 @@ def load_sheets(data: Path, name: str, cache: Path) -> list[Sheet]:
         return list(_rendered(data, name, cache))
     source = REAL[name]
     if isinstance(source, Pictures):
-        return [sheet.at_zoom(zoom) for sheet in picture_sheets(data, source) for zoom in source.zooms]
+        return [sheet.at_zoom(zoom) for sheet in _picture_sheets(data, source) for zoom in source.zooms]
     return [sheet for mosaic in mosaics_of(data, name) for sheet in _mapped_sheets(mosaic, source)]
 
 
 def _rendered(data: Path, name: str, cache: Path) -> Iterator[Sheet]:
     fields = sorted((data / REAL["treeless"].path).glob("agricultural*.jpg"))
-    backdrops = [_read_picture(path) for path in fields]
+    backdrops = [read_picture(path) for path in fields]
     choose, numbers = _RENDERED[name]
     cache.mkdir(parents=True, exist_ok=True)
     for number in numbers:
@@ -86,16 +85,16 @@ def _rendered(data: Path, name: str, cache: Path) -> Iterator[Sheet]:
         yield Sheet.load(path)
 
 
-def _read_picture(path: Path) -> Array:
+def read_picture(path: Path) -> Array:
     return np.asarray(cv2.imread(str(path), cv2.IMREAD_COLOR_RGB))
 
 
-def picture_sheets(data: Path, source: Pictures) -> Iterator[Sheet]:
+def _picture_sheets(data: Path, source: Pictures) -> Iterator[Sheet]:
     for path in sorted((data / source.path).glob("*.jpg")):
         rows = path.with_suffix(".csv").read_text().splitlines()[1:] if path.with_suffix(".csv").exists() else []
         corners_px = np.array([row.split(",") for row in rows], float).reshape(-1, 2, 2)
         crowns_px = np.sqrt(np.ptp(corners_px, axis=1).prod(axis=1)).clip(min=1)
-        pixels = _read_picture(path)
+        pixels = read_picture(path)
         state = np.full(pixels.shape[:2], LABELLED, np.uint8)
         yield Sheet(pixels, state, corners_px.mean(axis=1), crowns_px, np.zeros(len(crowns_px)))
 
@@ -111,7 +110,9 @@ def _mapped_sheets(mosaic: Mosaic, source: Mapped) -> Iterator[Sheet]:
     layers = (Path(mosaic.header.source.location).with_suffix(suffix) for suffix in (".gpkg", ".geojson"))
     if layer := next(filter(Path.exists, layers), None):
         labels = geopandas.read_file(layer)
-        points_px = image.grid.to_pixels(labels.get_coordinates().to_numpy(), labels.crs.to_wkt() if labels.crs else None)
+        points_px = image.grid.to_pixels(
+            labels.get_coordinates().to_numpy(), labels.crs.to_wkt() if labels.crs else None
+        )
         palm_chance = np.full(len(points_px), float(source.palm_chance))
         if "species" in labels:
             palm_chance *= labels["species"].to_numpy() == "coconut"

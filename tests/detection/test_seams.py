@@ -7,8 +7,8 @@ from scenes import make_scene
 
 import geocount
 from geocount.detection.schedule.search import Task, joined, search
-from geocount.points.detections import Detections
 from geocount.detection.seams import Seams
+from geocount.points.detections import Detections
 from geocount.raster.tiling import Tiling
 
 IMAGE = make_scene(1700, 260).image
