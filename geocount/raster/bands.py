@@ -10,11 +10,15 @@ from geocount.raster.header import Header
 from geocount.raster.sources import RasterError
 
 RGB = ("red", "green", "blue")
+# Plants are over twice as bright in red edge and NIR as in red or green. On land, blue is never the brightest colour.
+_INFRARED_RATIO = 1.5
+_ENOUGH_PIXELS = 2000
+# DJI calls its bands MS_G, MS_R, MS_RE and MS_NIR.
 _ROLES = {
-    "rededge": r"\bred ?edge\b|^re$",
+    "rededge": r"\bred ?edge\b|^(ms )?re$",
     "nir": r"\bnir\b|near ?infra ?red|^(n|ir)$",
-    "red": r"\bred\b|^r$",
-    "green": r"\bgreen\b|^g$",
+    "red": r"\bred\b|^(ms )?r$",
+    "green": r"\bgreen\b|^(ms )?g$",
     "blue": r"\bblue\b|^b$",
     "alpha": r"\b(alpha|mask|transparency)\b",
 }
@@ -56,11 +60,11 @@ def name_bands(header: Header, samples: Array) -> list[str]:
 
 
 def choose_bands(
-    header: Header, names: list[str], wanted: Sequence[str] | None, numbers: Sequence[int] | None
+    header: Header, names: list[str], samples: Array, wanted: Sequence[str] | None, numbers: Sequence[int] | None
 ) -> dict[str, int]:
     """Band numbers by name, for a model that needs `wanted`, or for a new model if that is None.
 
-    `numbers` is the user's own choice, in the model's order.
+    `numbers` is the user's own choice, in the model's order. Green stands in for a blue that the camera lacks.
     """
     source = header.source
     imagery = [name for name in names if name != "alpha"]
@@ -76,13 +80,33 @@ def choose_bands(
         return dict(zip(wanted or _names_for(numbers, names), numbers, strict=True))
     if wanted is None:
         wanted = [name for name in RGB if name in imagery] + [name for name in imagery if name not in RGB]
-    if missing := [name for name in wanted if name not in names]:
+    elif tuple(wanted) == RGB and _blue_is_infrared(header, names, samples):
+        raise RasterError(
+            source,
+            "has unmarked bands, of which the third is too bright to be blue; pass --bands with the numbers of its "
+            "red, green and again its green band, such as 2,1,1 for green, red, red edge and NIR.",
+        )
+    available = {name: number for number, name in enumerate(names, 1)}
+    if {"red", "green"} <= available.keys() and {"nir", "rededge"} & available.keys():
+        available.setdefault("blue", available["green"])
+    if missing := [name for name in wanted if name not in available]:
         raise RasterError(
             source,
             f"has no band marked {', '.join(missing)} (it has {', '.join(names)}); pass --bands with the numbers "
             f"of its {', '.join(wanted)} bands, or train a model on the bands that it has.",
         )
-    return {name: names.index(name) + 1 for name in wanted}
+    return {name: available[name] for name in wanted}
+
+
+def _blue_is_infrared(header: Header, names: list[str], samples: Array) -> bool:
+    """Whether four bands that were taken for RGB and NIR look like two visible ones and two that are not."""
+    if names[:4] != [*RGB, "nir"] or _role(header.descriptions[2]):
+        return False
+    shown = samples[:4, samples[names.index("alpha")] > 0] if "alpha" in names else samples[:4]
+    if not shown.size:
+        return False
+    levels = np.median(shown[:, :: 1 + shown.shape[1] // _ENOUGH_PIXELS], axis=1)
+    return bool(levels[2:].min() > _INFRARED_RATIO * levels[:2].max())
 
 
 def _names_for(numbers: Sequence[int], names: list[str]) -> list[str]:

@@ -1,27 +1,24 @@
 """Many rasters at once: opening each, joining those that adjoin, and naming their outputs."""
 
 import logging
-import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import takewhile
 from pathlib import Path
-from typing import TypeVar
-
-import numpy as np
-import shapely
 
 from geocount.errors import InputError
 from geocount.raster.header import read_header
-from geocount.raster.mosaic import Mosaic, corners_on, open_mosaic, touching_groups
+from geocount.raster.mosaic import Mosaic, open_mosaic, touching_groups
+from geocount.raster.overlap import check_distinct
 from geocount.raster.sources import RasterError, Source, find_sources
 
 logger = logging.getLogger(__name__)
 
 # Opening is partly Python, so more threads gain nothing.
 _OPENERS = 3
-_Item = TypeVar("_Item")
-_Result = TypeVar("_Result")
+# Blocks that were cut on another grid may stand a little apart.
+_TOUCHING_PX = 4
 
 
 class Batch:
@@ -31,7 +28,7 @@ class Batch:
         self._wanted, self._numbers, self._pixel_size_m = wanted, numbers, pixel_size_m
         self.failures: list[RasterError] = []
 
-    def each(self, work: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
+    def each[Item, Result](self, work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         results = []
         for item in items:
             try:
@@ -55,16 +52,22 @@ class Batch:
         """Each raster as a mosaic of its own."""
         pool = ThreadPoolExecutor(_OPENERS, "geocount-open")
         try:
-            return self.each(Future.result, [pool.submit(self._open, source) for source in sources])
+            mosaics = self.each(Future.result, [pool.submit(self._open, source) for source in sources])
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
+        if not self._numbers and (
+            lacking := [mosaic.header.source.name for mosaic in mosaics if mosaic.green_for_blue]
+        ):
+            others = f" and {len(lacking) - 1} more" if len(lacking) > 1 else ""
+            logger.info("There is no blue band in %s%s, so green is read in its place.", lacking[0], others)
+        return mosaics
 
     def _open(self, source: Source) -> Mosaic:
         return open_mosaic([read_header(source, self._pixel_size_m)], self._wanted, self._numbers)
 
     def join(self, singles: list[Mosaic]) -> list[Mosaic]:
         """One mosaic for each group of rasters that touch."""
-        groups = touching_groups([single.grid for single in singles], 4)
+        groups = touching_groups([single.grid for single in singles], _TOUCHING_PX)
         return self.each(self._join, ([singles[index] for index in group] for group in groups))
 
     def without(self, damage: RasterError, mosaics: list[Mosaic]) -> list[Mosaic]:
@@ -84,36 +87,23 @@ class Batch:
             problem = f"holds {odd.dtype} but adjoins rasters that hold {dtype}; end -o with / to count them apart."
             self.failures.append(RasterError(odd.source, problem))
         group = [member for member in group if member.header.dtype == dtype]
-        _check_distinct(group)
+        check_distinct(group)
         logger.info("Reading %d rasters that touch as one mosaic.", len(group))
         return open_mosaic([member.header for member in group], self._wanted, self._numbers)
 
 
-def _check_distinct(group: list[Mosaic]) -> None:
-    """Refuse two different pictures of the same ground, such as two flights, of which only one could be counted."""
-    outlines = np.array([shapely.Polygon(corners_on(member.grid, group[0].grid)) for member in group])
-    for first, second in shapely.STRtree(outlines).query(outlines, "intersects").T:
-        one, other = group[first], group[second]
-        if first < second and one.sample_digest != other.sample_digest and one.imaged_share + other.imaged_share > 1.4:
-            shared = outlines[first].intersection(outlines[second]).area
-            if shared > 0.8 * max(outlines[first].area, outlines[second].area):
-                raise InputError(
-                    f"{one.header.source.name} and {other.header.source.name} show the same ground; "
-                    "name one of them, or end -o with / to count each."
-                )
-
-
 def output_stems(sources: list[Source]) -> dict[Source, str]:
     """Each raster's own stem or, where several share it, with the folders and endings that tell them apart."""
-    uses = Counter(source.stem.casefold() for source in sources)
-    stems = {}
+    by_stem = defaultdict(list)
     for source in sources:
-        stems[source] = source.stem
-        if uses[source.stem.casefold()] > 1:
-            twins = [Path(s.name).absolute() for s in sources if s.stem.casefold() == source.stem.casefold()]
-            parts = Path(source.name).absolute().parts[len(os.path.commonprefix([t.parts for t in twins])) :]  # noqa: RUF071
-            distinct = len({twin.parent for twin in twins}) == len(twins)
-            stems[source] = (
-                "_".join([*parts[:-1], source.stem] if distinct else parts).replace(".", "_").replace(":", "")
-            )
-    return stems
+        by_stem[source.stem.casefold()].append(source)
+    stems = {}
+    for twins in by_stem.values():
+        paths = [Path(source.name).absolute() for source in twins]
+        same_depth = zip(*(path.parts for path in paths), strict=False)
+        shared = len(list(takewhile(lambda parts: len(set(parts)) == 1, same_depth)))
+        folders_differ = len({path.parent for path in paths}) == len(paths)
+        for source, path in zip(twins, paths, strict=True):
+            parts = [*path.parts[shared:-1], source.stem if folders_differ else path.name]
+            stems[source] = source.stem if len(twins) == 1 else "_".join(parts).replace(".", "_").replace(":", "")
+    return {source: stems[source] for source in sources}

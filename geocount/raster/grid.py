@@ -1,10 +1,11 @@
 """Where pixels lie on the ground. Nothing here opens a file."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 import shapely
@@ -16,6 +17,7 @@ from geocount.arrays import Array, Mask
 # QGIS draws an image without georeferencing below the x axis, one unit to a pixel.
 PLAIN = Affine.scale(1, -1)
 LON_LAT = "EPSG:4326"
+_ELLIPSOID = Geod(ellps="WGS84")
 
 
 class Box(NamedTuple):
@@ -39,14 +41,20 @@ class Box(NamedTuple):
         return self.width <= 0 or self.height <= 0
 
     def clip(self, other: Box) -> Box:
-        return Box(*map(max, self[:2], other[:2], strict=False), *map(min, self[2:], other[2:], strict=False))
+        left, top = max(self.left, other.left), max(self.top, other.top)
+        return Box(left, top, min(self.right, other.right), min(self.bottom, other.bottom))
+
+    def moved(self, across_px: int, down_px: int) -> Box:
+        return Box(self.left + across_px, self.top + down_px, self.right + across_px, self.bottom + down_px)
 
     def grow(self, margin_px: int) -> Box:
         return Box(self.left - margin_px, self.top - margin_px, self.right + margin_px, self.bottom + margin_px)
 
     def snap(self, step_px: int) -> Box:
         """The smallest box around this one whose edges lie on multiples of `step_px`."""
-        return Box(*(v // step_px * step_px for v in self[:2]), *(-(-v // step_px) * step_px for v in self[2:]))
+        left, top = (edge - edge % step_px for edge in (self.left, self.top))
+        right, bottom = (edge + -edge % step_px for edge in (self.right, self.bottom))
+        return Box(left, top, right, bottom)
 
     def within(self, outer: Box) -> tuple[slice, slice]:
         """This box's rows and columns in an array that covers `outer`."""
@@ -66,7 +74,16 @@ class Box(NamedTuple):
 
     @classmethod
     def union(cls, boxes: list[Box]) -> Box:
-        return cls.around(np.reshape(boxes, (-1, 2)))
+        lefts, tops, rights, bottoms = zip(*boxes, strict=True)
+        return cls(min(lefts), min(tops), max(rights), max(bottoms))
+
+
+class GridJson(TypedDict):
+    width: int
+    height: int
+    transform: list[float]
+    crs: str | None
+    pixel_m: Sequence[float] | None
 
 
 @dataclass(frozen=True)
@@ -106,7 +123,7 @@ class Grid:
     def to_pixels(self, points: Array, crs: str | None = None) -> Array:
         return apply(~self.transform, reproject(points, crs, self.crs))
 
-    def shape_to_map(self, shape_px: Any, crs: str | None = None) -> Any:
+    def shape_to_map[Shape: shapely.Geometry](self, shape_px: Shape, crs: str | None = None) -> Shape:
         return shapely.transform(shape_px, lambda points: self.to_map(points, crs))
 
     def reduced(self, across: Fraction, down: Fraction) -> Grid:
@@ -119,12 +136,19 @@ class Grid:
             self.pixel_m and (self.pixel_m[0] * across, self.pixel_m[1] * down),
         )
 
-    def to_json(self) -> dict[str, Any]:
-        return {**vars(self), "transform": list(self.transform)[:6]}
+    def to_json(self) -> GridJson:
+        transform = list(self.transform)[:6]
+        return {
+            "width": self.width,
+            "height": self.height,
+            "transform": transform,
+            "crs": self.crs,
+            "pixel_m": self.pixel_m,
+        }
 
     @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> Grid:
-        pixel_m = fields["pixel_m"] and tuple(fields["pixel_m"])
+    def from_json(cls, fields: GridJson) -> Grid:
+        pixel_m = (fields["pixel_m"][0], fields["pixel_m"][1]) if fields["pixel_m"] else None
         return cls(fields["width"], fields["height"], Affine(*fields["transform"]), fields["crs"], pixel_m)
 
 
@@ -141,6 +165,7 @@ def horizontal(crs: str) -> CRS:
     return CRS.from_user_input(crs).to_2d()
 
 
+@lru_cache(maxsize=64)
 def on_earth(crs: str | None) -> bool:
     """Whether `crs` converts to longitude and latitude, which a site's local grid does not."""
     return crs is not None and horizontal(crs).geodetic_crs is not None
@@ -163,7 +188,7 @@ def ground_size_m(transform: Affine, crs: str, at_px: tuple[float, float]) -> tu
     steps = apply(transform, np.add(at_px, [(0, 0), (1, 0), (0, 1)]))
     if on_earth(crs):
         lon, lat = reproject(steps, crs, LON_LAT).T
-        across, down = Geod(ellps="WGS84").inv(lon[[0, 0]], lat[[0, 0]], lon[1:], lat[1:])[2]
+        across, down = _ELLIPSOID.inv(lon[[0, 0]], lat[[0, 0]], lon[1:], lat[1:])[2]
     else:
         across, down = np.hypot(*(steps[1:] - steps[0]).T) * horizontal(crs).axis_info[0].unit_conversion_factor
     return float(across), float(down)

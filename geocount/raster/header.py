@@ -2,18 +2,27 @@
 
 import logging
 import math
+import uuid
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from pyproj.exceptions import CRSError
 from rasterio.enums import MaskFlags, Resampling
+from rasterio.io import DatasetReader
 from rasterio.vrt import WarpedVRT
 
+from geocount.files import digest
 from geocount.raster.grid import LON_LAT, PLAIN, Grid, ground_size_m, horizontal
-from geocount.raster.sources import RasterError, Source, is_raster_name, open_dataset
+from geocount.raster.sources import (
+    RasterError,
+    Source,
+    change_stamp,
+    is_raster_name,
+    open_dataset,
+    read_projection,
+    with_retries,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -21,6 +30,8 @@ MAX_SIDE_PX = 2_000_000
 MAX_PIXELS = 200_000_000_000
 MAX_BANDS = 512
 MAX_BLOCK_BYTES = 2**30
+# No imagery of trees has pixels of a tenth of a millimetre, so smaller ones are in degrees.
+_SMALLEST_PIXEL_M = 1e-4
 
 
 @dataclass(frozen=True)
@@ -38,9 +49,26 @@ class Header:
     striped: bool
     # Only cheap to decode from start to end, as plain JPEG, PNG and zipped files are.
     sequential: bool
+    driver: str
+    compression: str
+    block_px: tuple[int, int]
+    # Differs once the file has changed, so that nothing remembered of the old one is used.
+    stamp: str = field(repr=False)
     by_control_points: bool = False
 
-    def open(self, stack: ExitStack) -> Any:
+    @property
+    def read_dtype(self) -> str:
+        return self.dtype if self.dtype in ("uint8", "uint16") else "float32"
+
+    @property
+    def is_local_tiff(self) -> bool:
+        """Whether the pixels that are read are those stored in a GeoTIFF on disk."""
+        resampled = self.warped or self.by_control_points
+        return self.driver == "GTiff" and not (resampled or self.source.remote or self.source.member)
+
+    def open(self, stack: ExitStack) -> DatasetReader:
+        if self.is_local_tiff:  # finding the CRS again would be most of the cost of opening it
+            return stack.enter_context(open_dataset(self.source, GEOREF_SOURCES="PAM"))
         dataset = stack.enter_context(open_dataset(self.source))
         if self.by_control_points:  # given a target grid as well, rasterio would ignore the points
             dataset = stack.enter_context(_rectified(dataset))
@@ -56,6 +84,11 @@ class Header:
 
 
 def read_header(source: Source, pixel_size_m: float | None = None) -> Header:
+    return with_retries(lambda: _read_header(source, pixel_size_m))
+
+
+def _read_header(source: Source, pixel_size_m: float | None) -> Header:
+    version = uuid.uuid4() if source.remote else change_stamp([str(source.base / source.location)])
     with open_dataset(source) as dataset:
         _check_size(source, dataset)
         colours = tuple(colour.name for colour in dataset.colorinterp)
@@ -73,6 +106,10 @@ def read_header(source: Source, pixel_size_m: float | None = None) -> Header:
             has_mask=MaskFlags.per_dataset in flags and MaskFlags.alpha not in flags,
             striped=_striped(dataset),
             sequential=source.member is not None or dataset.driver in ("JPEG", "PNG"),
+            driver=dataset.driver,
+            compression=dataset.tags(ns="IMAGE_STRUCTURE").get("COMPRESSION", ""),
+            block_px=dataset.block_shapes[0][::-1],
+            stamp=digest(source.uri, version),
         )
         if not header.grid.plain:
             return header
@@ -85,11 +122,11 @@ def read_header(source: Source, pixel_size_m: float | None = None) -> Header:
         return header
 
 
-def _rectified(dataset: Any) -> Any:
+def _rectified(dataset: DatasetReader) -> WarpedVRT:
     return WarpedVRT(dataset, src_crs=dataset.gcps[1], resampling=Resampling.bilinear)
 
 
-def _check_size(source: Source, dataset: Any) -> None:
+def _check_size(source: Source, dataset: DatasetReader) -> None:
     width, height, count = dataset.width, dataset.height, dataset.count
     if not count:
         raise RasterError(source, "has no bands of its own; export the image inside it as a GeoTIFF.")
@@ -104,7 +141,7 @@ def _check_size(source: Source, dataset: Any) -> None:
         raise RasterError(source, "is stored in blocks of over 1 GB; save it again as a tiled GeoTIFF.")
 
 
-def _striped(dataset: Any) -> bool:
+def _striped(dataset: DatasetReader) -> bool:
     if dataset.driver == "VRT":  # its own blocks say nothing about the cost of reading
         for name in filter(is_raster_name, dataset.files[1:2]):
             with suppress(RasterError), open_dataset(Source(name)) as inner:
@@ -114,16 +151,17 @@ def _striped(dataset: Any) -> bool:
 
 def _crs_beside(source: Source) -> str | None:
     """The .prj that goes with a world file, which GDAL does not read for most formats."""
-    path = Path(source.uri).with_suffix(".prj")
-    if source.remote or not path.is_file():
+    if (projection := read_projection(source)) is None:
         return None
     try:
-        return horizontal(path.read_text("utf-8-sig", errors="replace").strip()).to_wkt()
+        return horizontal(projection.decode("utf-8-sig", "replace").strip()).to_wkt()
     except CRSError as error:
-        raise RasterError(source, f"has a {path.name} that holds no CRS; export it again, or delete it.") from error
+        raise RasterError(
+            source, f"has a {source.stem}.prj that holds no CRS; export it again, or delete it."
+        ) from error
 
 
-def _grid(source: Source, dataset: Any, pixel_size_m: float | None) -> Grid:
+def _grid(source: Source, dataset: DatasetReader, pixel_size_m: float | None) -> Grid:
     width, height, transform = dataset.width, dataset.height, dataset.transform
     pixel_m = (pixel_size_m, pixel_size_m) if pixel_size_m else None
     if transform.is_identity or (transform == PLAIN and not dataset.crs):
@@ -135,9 +173,9 @@ def _grid(source: Source, dataset: Any, pixel_size_m: float | None) -> Grid:
     if pixel_m is None and crs is not None:
         pixel_m = ground_size_m(transform, crs, centre_px)
     elif pixel_m is None:
-        # A world file with no CRS. No imagery of trees has pixels of a tenth of a millimetre.
+        # A world file with no CRS.
         pixel_m = math.hypot(transform.a, transform.d), math.hypot(transform.b, transform.e)
-        degrees = max(pixel_m) < 1e-4
+        degrees = max(pixel_m) < _SMALLEST_PIXEL_M
         if degrees:
             pixel_m = ground_size_m(transform, LON_LAT, centre_px)
         unit = "degrees" if degrees else "metres"

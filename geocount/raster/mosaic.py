@@ -1,7 +1,11 @@
 """One or more files, opened as a single image with named, scaled bands."""
 
+import statistics
+from bisect import bisect
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -13,36 +17,63 @@ lazy from scipy.sparse.csgraph import connected_components
 from geocount.arrays import Array
 from geocount.files import digest
 from geocount.raster.bands import RGB, choose_bands, name_bands
+from geocount.raster.collar import BLACK, WHITE, Colour
 from geocount.raster.grid import Box, Grid, on_earth
 from geocount.raster.header import MAX_SIDE_PX, Header
-from geocount.raster.radiometry import sample, value_range
+from geocount.raster.radiometry import Range, Samples, sample, to_bytes, value_range
 from geocount.raster.sources import RasterError
+
+# A file within this of the mosaic's pixels is read as it is.
+_ALIGNED_PX = 0.25
+# Blocks of one export shade into each other in brightness. A step this large shows a change of scale.
+_SCALE_STEP = 3
+# Fewer samples than this say nothing of a block's scale.
+_TELLING_SAMPLES = 1000
 
 
 class Block(NamedTuple):
-    """A file, the numbers of the bands to read from it, and the pixels that it fills in its mosaic."""
+    """A file, the pixels that it fills in its mosaic, and the numbers and value ranges of the bands to read."""
 
     header: Header
     box: Box
     bands: tuple[int, ...]
     alpha: int | None
+    ranges: tuple[Range, ...]
 
 
 @dataclass(frozen=True)
 class Mosaic:
-    """A description, cheap to send to a worker. `ranges` holds each band's values for 0 and 255."""
+    """A description, cheap to send to a worker.
+
+    `ranges` holds each band's values for 0 and 255 in most of the blocks. `collars` are the colours, after
+    scaling, that may fill empty ground.
+    """
 
     grid: Grid
     blocks: tuple[Block, ...]
     band_names: tuple[str, ...]
-    ranges: tuple[tuple[float, float], ...]
-    white_collar: bool
+    ranges: tuple[Range, ...]
+    collars: tuple[Colour, ...]
     sample_digest: str
     imaged_share: float
 
     @property
     def header(self) -> Header:
         return self.blocks[0].header
+
+    @property
+    def green_for_blue(self) -> bool:
+        numbers = dict(zip(self.band_names, self.blocks[0].bands, strict=True))
+        return "blue" in numbers and numbers["blue"] == numbers.get("green")
+
+
+class _Member(NamedTuple):
+    """A file's chosen bands, and its samples of them."""
+
+    bands: dict[str, int]
+    alpha: int | None
+    samples: Samples
+    brightness: float | None
 
 
 def open_mosaic(
@@ -52,39 +83,69 @@ def open_mosaic(
 
     Where they overlap, the earlier wins. See `choose_bands` for the other arguments.
     """
-    base = max(
-        (header.grid for header in headers), key=lambda grid: grid.width * grid.height * (grid.resolution_m or 1) ** 2
-    )
-    blocks, samples, looked_at, white_collar = [], [], 0, False
-    for header in headers:
-        values, count, white_edge = sample(header)
-        names = name_bands(header, values)
-        bands = choose_bands(header, names, wanted, numbers)
-        wanted, chosen = tuple(bands), tuple(bands.values())
-        alpha = names.index("alpha") + 1 if "alpha" in names else None
-        if alpha in chosen:
-            alpha = None
-        if alpha:
-            values = values[:, values[alpha - 1] > 0]
-        blocks.append(Block(*_place(header, base), chosen, alpha))
-        samples.append(values[np.subtract(chosen, 1), :: len(headers)])
-        looked_at += count // len(headers)
-        white_collar |= white_edge or (header.dtype, header.nodata) in (("uint8", 255), ("uint16", 65535))
+    first = _sample_member(headers[0], wanted, numbers, len(headers))
+    names = tuple(first.bands)
+    members = [first, *(_sample_member(header, wanted or names, numbers, len(headers)) for header in headers[1:])]
 
-    extent = Box.union([block.box for block in blocks])
+    base = max((header.grid for header in headers), key=_ground_area)
+    places = [_place(header, base) for header in headers]
+    extent = Box.union([box for _, box in places])
     if max(extent.width, extent.height) > MAX_SIDE_PX:
         raise RasterError(headers[0].source, f"joins a mosaic over {MAX_SIDE_PX:,} pixels across; end -o with /.")
-    shift = np.array(extent[:2] * 2)
-    assert wanted is not None
+
+    ranges = _member_ranges(names, members)
+    blocks, collars = [], {BLACK}
+    for (header, box), member, own_ranges in zip(places, members, ranges, strict=True):
+        box = box.moved(-extent.left, -extent.top)
+        blocks.append(Block(header, box, tuple(member.bands.values()), member.alpha, own_ranges))
+        if member.samples.white_edge or (header.dtype, header.nodata) in (("uint8", 255), ("uint16", 65535)):
+            collars.add(WHITE)
+        if member.samples.border is not None:
+            collars.add(tuple(to_bytes(member.samples.border[:, None, None], own_ranges).ravel()[:3].tolist()))
+    samples = [member.samples for member in members]
     return Mosaic(
         _subgrid(base, extent),
-        tuple(block._replace(box=Box(*map(int, block.box - shift))) for block in blocks),
-        tuple(wanted),
-        _ranges(wanted, np.concatenate(samples, axis=1)),
-        white_collar,
-        digest(extent.width, extent.height, *(values.tobytes() for values in samples)),
-        sum(values.shape[1] for values in samples) / max(looked_at, 1),
+        tuple(blocks),
+        names,
+        statistics.mode(ranges),
+        tuple(sorted(collars)),
+        digest(extent.width, extent.height, *(own.values.tobytes() for own in samples)),
+        sum(own.values.shape[1] for own in samples) / max(sum(own.looked_at for own in samples), 1),
     )
+
+
+def _sample_member(header: Header, wanted: Sequence[str] | None, numbers: Sequence[int] | None, every: int) -> _Member:
+    """Of its samples only one in `every` is kept, so that a mosaic of many files holds no more than one file."""
+    values, looked_at, white_edge, border = sample(header)
+    names = name_bands(header, values)
+    bands = choose_bands(header, names, values, wanted, numbers)
+    rows = [number - 1 for number in bands.values()]
+    alpha = names.index("alpha") + 1 if "alpha" in names else None
+    if alpha in bands.values():
+        alpha = None
+    if alpha:
+        values = values.compress(values[alpha - 1] > 0, axis=1)
+    telling = every > 1 and values.shape[1] >= _TELLING_SAMPLES
+    brightness = float(np.median(values[rows[:3]])) if telling else None
+    samples = Samples(values[rows, ::every], looked_at // every, white_edge, None if border is None else border[rows])
+    return _Member(bands, alpha, samples, brightness)
+
+
+def _member_ranges(names: Sequence[str], members: list[_Member]) -> list[tuple[Range, ...]]:
+    """Files share their ranges, which leaves no seam, unless they were saved on different scales."""
+    levels = sorted(member.brightness for member in members if member.brightness)
+    steps = [brighter for darker, brighter in pairwise(levels) if brighter > _SCALE_STEP * darker > 0]
+    usual = statistics.median_high(levels or [0])
+    scales = [bisect(steps, member.brightness or usual) for member in members]
+    samples = defaultdict(list)
+    for scale, member in zip(scales, members, strict=True):
+        samples[scale].append(member.samples.values)
+    ranges = {scale: _ranges(names, np.concatenate(own, axis=1)) for scale, own in samples.items()}
+    return [ranges[scale] for scale in scales]
+
+
+def _ground_area(grid: Grid) -> float:
+    return grid.width * grid.height * (grid.resolution_m or 1) ** 2
 
 
 def _subgrid(grid: Grid, box: Box) -> Grid:
@@ -100,13 +161,13 @@ def _place(header: Header, grid: Grid) -> tuple[Header, Box]:
     """Where a file lies on `grid`. One whose pixels do not line up with the grid's is warped."""
     corners_px = corners_on(header.grid, grid)
     origin = corners_px[0].round()
-    if np.abs(corners_px - origin - header.grid.corners_px).max() < 0.25:
+    if np.abs(corners_px - origin - header.grid.corners_px).max() < _ALIGNED_PX:
         return header, Box.around(origin + header.grid.corners_px)
     box = Box.around(corners_px)
     return header.warped_to(_subgrid(grid, box)), box
 
 
-def _ranges(names: Sequence[str], samples: Array) -> tuple[tuple[float, float], ...]:
+def _ranges(names: Sequence[str], samples: Array) -> tuple[Range, ...]:
     # The colours share a scale, which keeps their balance; NIR is often several times as bright.
     colour = value_range(samples[[name in RGB for name in names]], colour=True)
     return tuple(

@@ -5,11 +5,11 @@ import os
 import threading
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
-from contextlib import ExitStack, contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import cv2
 import numpy as np
@@ -20,19 +20,20 @@ from geocount.arrays import FILL, Array, Mask
 from geocount.options import Length
 from geocount.raster.collar import clear_collar, shows_more
 from geocount.raster.grid import Box, Grid
-from geocount.raster.integrity import DeflateCheck
 from geocount.raster.mosaic import Block, Mosaic
-from geocount.raster.overviews import Overview, choose_overview
-from geocount.raster.radiometry import is_nodata, read_dtype
-from geocount.raster.sources import RasterError, open_dataset, reading
+from geocount.raster.overviews import choose_overview, read_by_cells
+from geocount.raster.radiometry import is_nodata, to_bytes
+from geocount.raster.sources import RasterError
+from geocount.raster.windows import FileReader, Overview, Pixels
 
 MAX_ENLARGEMENT = 6
 MAX_REDUCTION = 256
 MAX_WORKING_PIXELS = 50_000_000_000
 _MAX_OPEN_FILES = 16
-_PIECE_BYTES = 8_000_000
-_PIECE_COLUMNS = 16_384
-_CACHE_BYTES_PER_READER = 32_000_000
+# A window is read in pieces of about this size at full resolution, whose rows are at most this long.
+_PIECE_BYTES, _PIECE_ROW_BYTES = 8_000_000, 49_152
+# GDAL's cache must hold the blocks that one piece shares with the next.
+_CACHE_BYTES_PER_READER, _CACHE_BYTES_PER_OVERVIEW = 32_000_000, 8_000_000
 
 
 class Patch(NamedTuple):
@@ -51,6 +52,8 @@ class Patch(NamedTuple):
         return Patch(self.pixels[box.within(covered)], self.valid[box.within(covered)])
 
     def fill_invalid(self) -> None:
+        if self.valid.all():
+            return
         invalid = ~self.valid
         for band in range(self.pixels.shape[2]):
             np.copyto(self.pixels[..., band], FILL, where=invalid)
@@ -124,10 +127,9 @@ class Resampled:
     @contextmanager
     def open(self, stop: threading.Event | None = None) -> Iterator[Reader]:
         """A reader for one thread, which keeps the files open between reads."""
-        # An overview's blocks are small, but a mask is read at full size.
-        small = self.overview is not None and not self.mosaic.header.has_mask
-        with _block_cache.share(_CACHE_BYTES_PER_READER // (6 if small else 1)), ExitStack() as stack:
-            yield Reader(self, stack, stop)
+        cache_bytes = _CACHE_BYTES_PER_READER if self.overview is None else _CACHE_BYTES_PER_OVERVIEW
+        with _block_cache.share(cache_bytes), closing(Reader(self, stop)) as reader:
+            yield reader
 
 
 class _BlockCache:
@@ -157,18 +159,25 @@ _block_cache = _BlockCache()
 
 
 class Reader:
-    def __init__(self, image: Resampled, stack: ExitStack, stop: threading.Event | None) -> None:
-        self._image, self._mosaic, self._stack, self._stop = image, image.mosaic, stack, stop
+    """Reads the files under a window, joins them, resamples them and finds their collar."""
+
+    def __init__(self, image: Resampled, stop: threading.Event | None) -> None:
+        self._image, self._mosaic, self._stop = image, image.mosaic, stop
         # From here on, a source pixel is one of the overview's.
         shrink = image.overview.factor if image.overview else 1
         self._across, self._down = image.across / shrink, image.down / shrink
         self._extent = image.overview.box if image.overview else image.mosaic.grid.box
         # OpenCV halves 25 times as fast as it reduces by a fraction.
-        least, whole = min(self._across, self._down), self._across.denominator == self._down.denominator == 1
+        least = min(self._across, self._down)
+        whole = self._across.denominator == self._down.denominator == 1
         self._halvings = 0 if whole else max(0, int(math.log2(least)) - 1)
         self._step_px = max((factor / 2**self._halvings).denominator for factor in (self._across, self._down))
         self._band_count = len(image.mosaic.band_names)
-        self._datasets: dict[Block, tuple[Any, DeflateCheck]] = {}
+        self._files: dict[Block, FileReader] = {}
+
+    def close(self) -> None:
+        while self._files:
+            self._files.popitem()[1].close()
 
     def read(self, box: Box) -> Patch:
         image = self._image
@@ -187,7 +196,7 @@ class Reader:
         # Snapping may reach past the grid.
         canvas.valid[image.grid.height - whole.top :] = canvas.valid[:, image.grid.width - whole.left :] = False
 
-        clear_collar(*canvas.crop(inside, whole), white=self._mosaic.white_collar)
+        clear_collar(*canvas.crop(inside, whole), self._mosaic.collars)
         patch = canvas.crop(box, whole)
         patch.fill_invalid()
         return patch
@@ -196,7 +205,7 @@ class Reader:
         """Parts that are small at full resolution, down each column so that cached blocks are used up."""
         header, step = self._mosaic.header, self._step_px
         pixel_bytes = len(header.colours) * np.dtype(header.dtype).itemsize
-        most = box.width if header.striped else _PIECE_COLUMNS * 3 / pixel_bytes / self._across
+        most = box.width if header.striped else _PIECE_ROW_BYTES / pixel_bytes / self._across
         width = math.ceil(box.width / math.ceil(box.width / most) / step) * step
         height = math.ceil(_PIECE_BYTES / (width * self._across * self._down * pixel_bytes) / step) * step
         for left in range(box.left, box.right, width):
@@ -227,8 +236,8 @@ class Reader:
             target.pixels[..., band] = resize(plane, cv2.INTER_CUBIC)
         target.valid[:] = source_valid is None or resize(source_valid * np.uint8(255), cv2.INTER_LINEAR) > 127
 
-    def _compose(self, box: Box) -> tuple[Array, Mask | None] | None:
-        """Full-resolution uint8 planes and their valid pixels (None: all), or None if nothing is valid."""
+    def _compose(self, box: Box) -> Pixels | None:
+        """The source pixels of `box` as uint8, or None if none of them is valid."""
         blocks = [block for block in self._mosaic.blocks if not block.box.clip(box).empty]
         if len(blocks) == 1 and blocks[0].box.clip(box) == box:
             return self._read_block(blocks[0], box)
@@ -236,56 +245,40 @@ class Reader:
         valid = np.zeros(planes.shape[1:], bool)
         for block in blocks:
             part = block.box.clip(box)
-            if (native := self._read_block(block, part)) is None:
+            if (own := self._read_block(block, part)) is None:
                 continue
             rows, columns = part.within(box)
             under, take = planes[:, rows, columns], ~valid[rows, columns]
             if not take.all():  # where blocks overlap, the first wins unless it shows only its collar
-                take |= shows_more(native[0], under)
-            if native[1] is not None:
-                take &= native[1]
-            np.copyto(under, native[0], where=take)
+                take |= shows_more(own.values, under, self._mosaic.collars)
+            if own.valid is not None:
+                take &= own.valid
+            np.copyto(under, own.values, where=take)
             valid[rows, columns] |= take
-        return (planes, valid) if valid.any() else None
+        return Pixels(planes, valid) if valid.any() else None
 
-    def _read_block(self, block: Block, box: Box) -> tuple[Array, Mask | None] | None:
+    def _read_block(self, block: Block, box: Box) -> Pixels | None:
         header, overview = block.header, self._image.overview
-        if block not in self._datasets:
-            if len(self._datasets) == _MAX_OPEN_FILES:  # a window may span thousands of small tiles
-                self._stack.close()
-                self._datasets.clear()
-            dataset = header.open(self._stack)
-            stored = dataset
-            if overview and overview.level is not None:
-                stored = self._stack.enter_context(open_dataset(header.source, OVERVIEW_LEVEL=str(overview.level)))
-            self._datasets[block] = dataset, DeflateCheck(stored)
-        (dataset, check), valid = self._datasets[block], None
-        rows, columns = box.within(block.box)
-        own = Box(columns.start, rows.start, columns.stop, rows.stop)
-        in_file = Box(*(edge * overview.factor for edge in own)).clip(overview.full) if overview else own
-        with reading(header.source, in_file) as window:
-            request = overview.request(own) if overview else {"window": window}
-            if header.has_mask:
-                valid = dataset.read_masks(1, **request) > 0
-                if not valid.any():
-                    return None
-            numbers = [*block.bands, *([block.alpha] if block.alpha else [])]
-            values = dataset.read(numbers, out_dtype=read_dtype(header), **request)
-            check.verify(own)
+        if block not in self._files:
+            if len(self._files) == _MAX_OPEN_FILES:  # a window may span thousands of small tiles
+                self.close()
+            self._files[block] = FileReader(header, overview)
+        own = box.moved(-block.box.left, -block.box.top)
+        bands = (*block.bands, block.alpha) if block.alpha else block.bands
+        if overview and not header.striped:
+            pixels = read_by_cells(self._files[block], header, overview, own, bands)
+        else:
+            pixels = self._files[block].read(own, bands)
+        if pixels.hidden:
+            return None
+        values, valid = pixels
         if block.alpha:
             values, valid = values[:-1], _both(valid, values[-1] > 0)
         # A nodata of pure black or white also hits real shadows and glints, so it is left to the collar test.
         if values.dtype.kind == "f" or 0 < (header.nodata or 0) < np.iinfo(values.dtype).max:
             valid = _both(valid, ~is_nodata(values, header.nodata))
-        if values.dtype != np.uint8 or set(self._mosaic.ranges) != {(0, 255)}:
-            values = np.stack([_to_bytes(band, *span) for band, span in zip(values, self._mosaic.ranges, strict=True)])
-        return values, None if valid is None or valid.all() else valid
+        return Pixels(to_bytes(values, block.ranges), None if valid is None or valid.all() else valid)
 
 
 def _both(first: Mask | None, second: Mask) -> Mask:
     return second if first is None else first & second
-
-
-def _to_bytes(band: Array, low: float, high: float) -> Array:
-    gain = 255 / (high - low)
-    return cv2.addWeighted(band, gain, band, 0, -low * gain, dtype=cv2.CV_8U)

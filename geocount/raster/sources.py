@@ -1,29 +1,46 @@
 """From what the user names (files, folders, archives, URLs) to datasets that GDAL can open."""
 
-import logging
+import os
 import re
-import threading
+import time
 import uuid
 import warnings
 import zipfile
 import zlib
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from http import HTTPStatus
 from pathlib import Path, PurePosixPath
-from typing import Any
 from urllib.parse import unquote, urlsplit
+lazy from http.client import HTTPException
+lazy from urllib.error import HTTPError
+lazy from urllib.request import urlopen
 
 import rasterio
+import rasterio.cache
 from rasterio._err import CPLE_BaseError
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
-from rasterio.windows import Window
+from rasterio.io import DatasetReader
 
 from geocount.errors import InputError, reason
 from geocount.raster.grid import Box
 
 RASTER_SUFFIXES = (".tif", ".tiff", ".vrt", ".jp2", ".jpg", ".jpeg", ".png", ".img", ".bmp", ".webp")
-_GDAL_ERRORS = (RasterioError, CPLE_BaseError)
+GDAL_ERRORS = (RasterioError, CPLE_BaseError)
+# GDAL's own defaults wait for ever and never try again. The same variables in the environment outrank these.
+_NETWORK_OPTIONS = {
+    "GDAL_HTTP_CONNECTTIMEOUT": "15",
+    "GDAL_HTTP_LOW_SPEED_TIME": "20",
+    "GDAL_HTTP_LOW_SPEED_LIMIT": "1",
+    "GDAL_HTTP_MAX_RETRY": "3",
+    "GDAL_HTTP_RETRY_DELAY": "0.5",
+    # Listing a remote folder is slow and was not asked for; side files are still tried by name.
+    "GDAL_DISABLE_READDIR_ON_OPEN": "TRUE",
+}
+# GDAL retries a busy server, but not a connection that stalls or breaks off. These are our waits before doing so.
+_RETRY_WAITS_S = (0.5, 2)
+_MOST_PROJECTION_BYTES = 100_000
 
 # Plain images are welcome here. `catch_warnings` is not thread-safe, so the filter stays on.
 warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)
@@ -76,7 +93,21 @@ class RasterError(InputError):
         return f"{self.source.name} {self.problem}"
 
 
-def _gdal_reason(source: Source, error: BaseException) -> str:
+class Unreadable(RasterError):
+    """A remote raster did not arrive, but may at the next try."""
+
+
+def with_retries[T](attempt: Callable[[], T]) -> T:
+    for wait_s in _RETRY_WAITS_S:
+        try:
+            return attempt()
+        except Unreadable:
+            time.sleep(wait_s)
+            rasterio.cache.invalidate_all()  # GDAL remembers a file that did not answer as missing
+    return attempt()
+
+
+def gdal_reason(source: Source, error: BaseException) -> str:
     return re.sub(r"(?<=://)[^/\s]*@|\?[^\s']*", "", reason(error)) if source.remote else reason(error)
 
 
@@ -122,53 +153,69 @@ def _single_band(source: Source) -> bool:
 
 
 @contextmanager
-def open_dataset(source: Source, **open_options: str) -> Iterator[Any]:
+def open_dataset(source: Source, **open_options: str) -> Iterator[DatasetReader]:
+    """For what a file says about itself. Its pixels are read through `windows.FileReader`."""
     if not source.remote and not (source.base / source.location).exists():
         raise RasterError(source, "does not exist; check the path.")
-    # Listing a remote folder is slow and was not asked for; side files are still tried by name.
-    options = {"GDAL_DISABLE_READDIR_ON_OPEN": "TRUE"} if source.remote else {}
+    options = {name: value for name, value in _NETWORK_OPTIONS.items() if source.remote and name not in os.environ}
     with ExitStack() as stack:
         stack.enter_context(rasterio.Env(GDAL_ERROR_ON_LIBJPEG_WARNING="TRUE", **options))
         try:
             dataset = stack.enter_context(rasterio.open(source.uri, **open_options))
-        except _GDAL_ERRORS as error:
-            cause = _gdal_reason(source, error).replace(f"'{source.uri}' ", "").replace(f"{source.uri}: ", "")
+        except GDAL_ERRORS as error:
+            cause = gdal_reason(source, error).replace(f"'{source.uri}' ", "").replace(f"{source.uri}: ", "")
+            if source.remote:
+                refused = re.search(r"response code.*: 4\d\d", cause)  # which trying again cannot mend
+                raise (RasterError if refused else Unreadable)(
+                    source, f"cannot be opened as a raster ({cause}); check the address and the connection."
+                ) from error
             raise RasterError(
                 source, f"cannot be opened as a raster ({cause}); give a readable GeoTIFF or another image."
             ) from error
         yield dataset
 
 
-class _DamageWatch(logging.Handler):
-    """Notes this thread's decoder warnings: libtiff only warns of a broken JPEG block, and returns grey."""
+def reading(source: Source, box: Box) -> AbstractContextManager[None]:
+    from geocount.raster.integrity import reading
 
-    def __init__(self) -> None:
-        super().__init__(logging.WARNING)
-        self.seen = threading.local()
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if found := re.search(r"(corrupt jpeg data|premature end)[^'\"]*", record.getMessage(), re.IGNORECASE):
-            self.seen.damage = found[0]
+    return reading(source, box)
 
 
-_watch = _DamageWatch()
-logging.getLogger("rasterio").addHandler(_watch)
+def read_projection(source: Source) -> bytes | None:
+    """The .prj file that goes with a raster, in its folder, in its zip archive or on its web server."""
+    if source.remote:
+        return _download_projection(source)
+    if source.member is None:
+        return next((path.read_bytes() for path in _projection_files(source)), None)
+    wanted = str(PurePosixPath(source.member).with_suffix(".prj")).casefold()
+    with zipfile.ZipFile(source.base / source.location) as archive:
+        name = next((name for name in archive.namelist() if name.casefold() == wanted), None)
+        if name is None:
+            return None
+        try:
+            with archive.open(name) as file:
+                return file.read(_MOST_PROJECTION_BYTES)
+        except (zipfile.BadZipFile, zlib.error, NotImplementedError) as error:
+            raise RasterError(source, f"has a .prj file that cannot be read ({reason(error)}); unzip it.") from error
 
 
-@contextmanager
-def reading(source: Source, box: Box) -> Iterator[Window]:
-    """Gives `box` as rasterio's window, and turns damage met while reading it into an error."""
-    _watch.seen.damage = None
+def _projection_files(source: Source) -> Iterator[Path]:
+    return filter(Path.is_file, map(Path(source.uri).with_suffix, (".prj", ".PRJ")))
+
+
+def _download_projection(source: Source) -> bytes | None:
+    address = urlsplit(source.location.removeprefix("/vsicurl/"))
+    if address.scheme not in ("http", "https") or address.username or not PurePosixPath(address.path).name:
+        return None
+    url = address._replace(path=str(PurePosixPath(address.path).with_suffix(".prj"))).geturl()
     try:
-        yield Window(box.left, box.top, box.width, box.height)
-    except (*_GDAL_ERRORS, zlib.error) as error:
-        _watch.seen.damage = _gdal_reason(source, error)
-    if _watch.seen.damage:
-        raise RasterError(
-            source,
-            f"is truncated or damaged in columns {box.left}-{box.right}, rows {box.top}-{box.bottom} "
-            f"({_watch.seen.damage}); copy or export it again.",
-        )
+        with urlopen(url, timeout=float(_NETWORK_OPTIONS["GDAL_HTTP_LOW_SPEED_TIME"])) as response:
+            return bytes(response.read(_MOST_PROJECTION_BYTES))
+    except (OSError, HTTPException) as error:
+        if isinstance(error, HTTPError) and HTTPStatus.BAD_REQUEST <= error.code < HTTPStatus.TOO_MANY_REQUESTS:
+            return None
+        problem = f"has no CRS, and its .prj file did not arrive ({gdal_reason(source, error)}); run again."
+        raise Unreadable(source, problem) from error
 
 
 def local_files(source: Source) -> list[str] | None:
@@ -185,7 +232,7 @@ def local_files(source: Source) -> list[str] | None:
         if inner is None:
             return None
         files += inner
-    return sorted(set(files))
+    return sorted({*files, *map(str, _projection_files(source))})
 
 
 def change_stamp(files: list[str]) -> list[tuple[str, int, int, int]]:

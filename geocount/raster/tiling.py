@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import shapely
@@ -63,7 +63,7 @@ class Tiling:
         seams = [start, *(origin + (self.tile_px - self.stride_px) // 2 for origin in origins[1:]), end]
         return [(o, min(o + self.tile_px, limit), *core) for o, core in zip(origins, pairwise(seams), strict=True)]
 
-    def chunks(self, extent: Box, *, striped: bool = False, area_px: Any = None) -> list[Chunk]:
+    def chunks(self, extent: Box, *, striped: bool = False, area_px: shapely.Geometry | None = None) -> list[Chunk]:
         """Cover `extent`, row by row, leaving out tiles whose core misses `area_px`.
 
         A striped file decodes whole rows, so its chunks are as wide as memory allows.
@@ -86,12 +86,12 @@ class Tiling:
                     for x in column_group
                 ]
                 if area_px is not None:
-                    tiles = [tile for tile in tiles if area_px.intersects(shapely.box(*tile.core))]
+                    tiles = [tile for tile in tiles if shapely.intersects(area_px, shapely.box(*tile.core))]
                 if tiles:
                     chunks.append(Chunk(tuple(tiles)))
         return chunks
 
 
-def _even_groups(items: list[Any], most: int) -> list[list[Any]]:
+def _even_groups[T](items: list[T], most: int) -> list[list[T]]:
     cuts = np.linspace(0, len(items), math.ceil(len(items) / most) + 1).round().astype(int)
     return [items[start:end] for start, end in pairwise(cuts)]

@@ -55,11 +55,15 @@ _SHAPEFILE_LEFTOVERS = (".qix", ".sbn", ".sbx", ".qpj", ".idm", ".ind")
 RECORD_KEY = "GEOCOUNT"
 
 
+# As a field's own annotation, it would be imported at once.
+type _Table = geopandas.GeoDataFrame
+
+
 @dataclass(frozen=True)
 class StyledLayer:
     """`qml` is the text of a QGIS style."""
 
-    frame: "geopandas.GeoDataFrame"  # noqa: UP037 - a dataclass would import it at once
+    frame: _Table
     geometry_type: str
     qml: str
 

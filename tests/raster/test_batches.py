@@ -1,9 +1,8 @@
-"""Several rasters at once, damaged rasters, and URLs."""
+"""Several rasters at once, and damaged rasters."""
 
 import json
-import re
+import logging
 import sys
-from subprocess import PIPE, Popen
 
 import geopandas
 import numpy as np
@@ -13,6 +12,8 @@ from affine import Affine
 from helpers import TRANSFORM, cli, f1, listing, write_raster, xy
 
 import geocount
+from geocount.raster.bands import RGB
+from geocount.raster.batch import Batch
 
 
 def split(scene, folder, overlap=0):
@@ -128,53 +129,6 @@ def test_a_large_png_is_not_decoded_for_each_chunk_and_gives_the_same_trees(larg
     assert len(opened) == 2  # for the samples, and for all the chunks
 
 
-SERVER = """
-import http.server, pathlib, re, sys
-content = pathlib.Path(sys.argv[1]).read_bytes()
-
-class Ranges(http.server.BaseHTTPRequestHandler):
-    def do_GET(self):
-        if not self.path.startswith("/ortho.tif?"):
-            return self.send_error(404)
-        start, end = map(int, re.findall(r"\\d+", self.headers.get("Range", f"0-{len(content)}")))
-        part = content[start : end + 1]
-        self.send_response(206 if "Range" in self.headers else 200)
-        self.send_header("Accept-Ranges", "bytes")
-        self.send_header("Content-Range", f"bytes {start}-{start + len(part) - 1}/{len(content)}")
-        self.send_header("Content-Length", len(part))
-        self.end_headers()
-        if self.command == "GET":
-            print("sent", len(part), flush=True)
-            self.wfile.write(part)
-    do_HEAD = do_GET
-    def log_message(self, *_): pass
-
-server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Ranges)
-print(server.server_port, flush=True)
-server.serve_forever()
-"""
-
-
-def test_a_url_is_read_by_range_and_its_key_stays_private(large, tmp_path):
-    import shapely
-    from helpers import ORIGIN, area
-
-    corner = area(shapely.box(ORIGIN[0], ORIGIN[1] - 60, ORIGIN[0] + 60, ORIGIN[1]))
-    with Popen([sys.executable, "-c", SERVER, large], stdout=PIPE, text=True) as server:
-        try:
-            address = f"http://127.0.0.1:{int(server.stdout.readline())}"
-            trees = geocount.detect(f"{address}/ortho.tif?key=secret", tmp_path / "t.gpkg", area=corner)
-            missing = cli("detect", f"{address}/gone.tif?key=secret", "-o", tmp_path / "u.gpkg")
-        finally:
-            server.kill()
-        sent = sum(map(int, re.findall(r"\d+", server.stdout.read())))
-    assert len(trees) > 20
-    assert trees.equals(geocount.detect(large, area=corner))
-    assert 0 < sent < large.stat().st_size / 2
-    assert "404" in missing.stderr
-    assert b"secret" not in (tmp_path / "t.gpkg").read_bytes() + repr(trees.attrs).encode() + missing.stderr_bytes
-
-
 @pytest.mark.skipif(sys.platform == "win32", reason="lowers a POSIX limit")
 def test_a_mosaic_of_more_tiles_than_can_be_open_at_once(scene, clean, tmp_path):
     import resource
@@ -193,7 +147,7 @@ def test_a_mosaic_of_more_tiles_than_can_be_open_at_once(scene, clean, tmp_path)
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
 
 
-@pytest.mark.parametrize("level", [0, 1, 254])
+@pytest.mark.parametrize("level", [0, 1, 128, 254])
 def test_a_collar_does_not_hide_the_block_under_it(level, scene, clean, tmp_path):
     for name, blank in (("a", np.s_[:, 500:]), ("b", np.s_[:, :400])):
         pixels = scene.pixels.copy()
@@ -205,3 +159,52 @@ def test_a_collar_does_not_hide_the_block_under_it(level, scene, clean, tmp_path
 def test_two_pictures_of_the_same_ground_are_not_joined(ortho, scene, tmp_path):
     with pytest.raises(geocount.GeocountError, match="show the same ground"):
         geocount.detect([write_raster(tmp_path / "elevation.tif", 255 - scene.pixels), ortho])
+
+
+def with_collar(pixels, flight):
+    """About 40% collar, in another shape for each flight."""
+    rows, columns = np.mgrid[-1 : 1 : pixels.shape[0] * 1j, -1 : 1 : pixels.shape[1] * 1j]
+    imaged = np.hypot(rows, columns) < 0.87 if flight else np.abs(rows) + np.abs(columns) < 1.1
+    return pixels * imaged[..., None]
+
+
+@pytest.mark.parametrize("shift_px", [0, 120])
+def test_two_flights_with_wide_collars_are_not_joined(shift_px, scene, tmp_path):
+    write_raster(tmp_path / "may.tif", with_collar(scene.pixels, 0))
+    place = TRANSFORM @ Affine.translation(shift_px, 0)
+    write_raster(tmp_path / "june.tif", with_collar(scene.pixels[::-1], 1), transform=place)
+    with pytest.raises(geocount.GeocountError, match="show the same ground"):
+        geocount.detect(tmp_path)
+
+
+def test_two_crops_of_one_picture_are_joined_though_they_share_much(scene, clean, tmp_path):
+    write_raster(tmp_path / "a.tif", scene.pixels[:, :700])
+    write_raster(tmp_path / "b.tif", scene.pixels[:, 200:], transform=TRANSFORM @ Affine.translation(200, 0))
+    assert np.allclose(xy(geocount.detect(tmp_path)), xy(clean), atol=1e-6, rtol=0)
+
+
+@pytest.mark.parametrize(("dtype", "gains"), [("uint16", (257, 1)), ("uint16", (16, 64)), ("float32", (1 / 255, 1))])
+def test_blocks_on_different_scales_each_get_their_own(dtype, gains, scene, clean, tmp_path):
+    for left, gain in zip((0, 450), gains, strict=True):
+        pixels = scene.pixels[:, left : left + 450].astype(dtype) * gain
+        write_raster(tmp_path / f"{left}.tif", pixels, transform=TRANSFORM @ Affine.translation(left, 0))
+    assert f1(xy(geocount.detect(tmp_path)), xy(clean), within=1) >= 0.98
+
+
+def test_a_shaded_block_keeps_the_scale_of_its_neighbour(scene, tmp_path):
+    for left, gain in ((0, 20), (450, 10)):
+        pixels = scene.pixels[:, left : left + 450].astype("uint16") * gain
+        write_raster(tmp_path / f"{left}.tif", pixels, transform=TRANSFORM @ Affine.translation(left, 0))
+    batch = Batch(RGB, None, None)
+    (mosaic,) = batch.join(batch.open(batch.sources([str(tmp_path)])))
+    assert mosaic.blocks[0].ranges == mosaic.blocks[1].ranges
+
+
+def test_damage_is_noticed_with_logging_turned_off(scene, tmp_path):
+    path = overwrite_a_block(write_raster(tmp_path / "a.tif", scene.pixels, compress="jpeg", **TILED))
+    logging.disable()
+    try:
+        with pytest.raises(geocount.GeocountError, match="truncated or damaged"):
+            geocount.detect(path)
+    finally:
+        logging.disable(logging.NOTSET)

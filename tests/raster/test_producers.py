@@ -1,5 +1,6 @@
 """One scene, saved as each producer saves it, gives the same trees and the same training data."""
 
+import logging
 import zipfile
 
 import cv2
@@ -16,8 +17,11 @@ from rasterio.vrt import WarpedVRT
 
 import geocount
 from geocount.options import Length
+from geocount.raster.bands import RGB
+from geocount.raster.header import read_header
 from geocount.raster.mosaic import open_mosaic
 from geocount.raster.reader import Resampled
+from geocount.raster.sources import Source
 from geocount.training.data.dataset import load_dataset
 from geocount.training.data.prepare import prepare
 
@@ -125,6 +129,7 @@ PRODUCERS = {
     "black collar, jpeg": tif(
         lambda p: bordered(p, 0), transform=SHIFTED, compress="jpeg", photometric="ycbcr", tiled=True
     ),
+    "grey collar": tif(lambda p: bordered(p, 128), transform=SHIFTED),
     "mask": lambda path, p: write_raster(path, with_alpha(p)[..., :3], transform=SHIFTED, mask=with_alpha(p)[..., 3]),
     "nir tagged alpha": tif(lambda p: np.dstack([p, np.where(p[..., 1] > 120, 0, nir(p))]), colours=RGBA),
     "nodata 255": tif(
@@ -248,3 +253,70 @@ def test_a_prj_beside_a_world_file_is_read_and_never_replaced(scene, tmp_path):
     assert geocount.detect(path).crs.to_epsg() == 32728
     with pytest.raises(geocount.GeocountError, match=r"would replace a\.prj"):
         geocount.detect(path, path.with_suffix(".shp"), overwrite=True)
+
+
+def working_image(path, resolution_m=0.25):
+    image = Resampled.at(open_mosaic([read_header(Source(str(path)))], RGB), Length(resolution_m, "m"))
+    return image.read(image.grid.box)
+
+
+JPEG = {"compress": "jpeg", "photometric": "ycbcr", "tiled": True}
+
+
+@pytest.mark.parametrize("sides", [(BORDER, BORDER), (0, 2 * BORDER)])
+@pytest.mark.parametrize(
+    ("colour", "dtype", "profile"),
+    [
+        (5, "uint8", JPEG),
+        (128, "uint8", JPEG),
+        (250, "uint8", JPEG),
+        ((255, 0, 255), "uint8", {}),
+        (128, "uint16", {}),
+        (-9999, "float32", {}),
+    ],
+)
+def test_a_flat_border_of_any_colour_is_not_ground(colour, dtype, profile, sides, scene, tmp_path):
+    pixels = np.full((768 + 2 * sides[0], 900 + sum(sides), 3), colour, dtype)
+    pixels[sides[0] :, sides[0] :][:768, :900] = scene.pixels.astype(dtype) * (1 if dtype == "uint8" else 16)
+    patch = working_image(write_raster(tmp_path / "a.tif", pixels, **profile))
+    assert patch.valid.sum() == pytest.approx(450 * 384, rel=0.015)
+
+
+def test_a_flat_grey_roof_and_a_flat_picture_are_ground(scene, tmp_path):
+    pixels = scene.pixels.copy()
+    pixels[300:500, 300:500] = 128
+    assert working_image(write_raster(tmp_path / "roof.tif", pixels)).valid.all()
+    assert working_image(write_raster(tmp_path / "flat.tif", np.full_like(pixels, 128))).valid.all()
+
+
+def test_a_prj_in_a_zip_gives_the_unit(scene, tmp_path):
+    feet = rasterio.CRS.from_user_input("+proj=utm +zone=28 +south +datum=WGS84 +units=ft")
+    cv2.imwrite(str(tmp_path / "a.png"), scene.pixels)
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.write(tmp_path / "a.png", "export/a.png")
+        archive.writestr("export/a.pgw", "0.5\n0\n0\n-0.5\n1600000\n23000000\n")
+        archive.writestr("export/a.PRJ", feet.to_wkt(version="WKT1_ESRI"))
+    assert geocount.info(tmp_path / "a.zip")["pixel_m"] == pytest.approx([0.1524, 0.1524], rel=0.002)
+
+
+def without_blue(pixels):
+    """Green, red, red edge and NIR, as the DJI Mavic 3M takes them."""
+    return np.dstack([pixels[..., 1], pixels[..., 0], nir(pixels), nir(pixels)]).astype("uint16") * 16
+
+
+@pytest.mark.parametrize("names", [("Green", "Red", "RedEdge", "NIR"), ("MS_G", "MS_R", "MS_RE", "MS_NIR")])
+def test_green_stands_in_for_a_blue_that_the_camera_lacks(names, scene, tmp_path, caplog):
+    path = write_raster(tmp_path / "m3m.tif", without_blue(scene.pixels), descriptions=names)
+    expected = write_raster(tmp_path / "rgg.tif", scene.pixels[..., [0, 1, 1]].astype("uint16") * 16)
+    assert np.array_equal(working_image(path).pixels, working_image(expected).pixels)
+    with caplog.at_level(logging.INFO, "geocount"):
+        trees = geocount.detect(path)
+    assert trees.attrs["record"]["rasters"][0]["bands"] == {"red": 2, "green": 1, "blue": 1}
+    assert "no blue band" in caplog.text
+
+
+def test_unmarked_bands_with_no_blue_are_not_taken_for_rgb(scene, tmp_path):
+    path = write_raster(tmp_path / "m3m.tif", without_blue(scene.pixels))
+    with pytest.raises(geocount.GeocountError, match=r"too bright to be blue.*2,1,1"):
+        geocount.detect(path)
+    assert geocount.detect(path, bands="2,1,1").attrs["record"]["rasters"][0]["bands"]["blue"] == 1
