@@ -257,9 +257,6 @@ def content_sha256(path: Path) -> str:
     return state.hexdigest()
 
 
-database_sha256 = content_sha256
-
-
 def digest(*parts: object) -> str:
     """A short name for bytes, or for values whose repr shows all that matters."""
     state = hashlib.sha256()

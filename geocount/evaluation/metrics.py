@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple, TypedDict
 
 import numpy as np
-lazy from scipy.spatial import KDTree
+from scipy.spatial import cKDTree
 
 from geocount.arrays import Array, Mask
 from geocount.points.matching import Pairs, assign, candidates, index
@@ -91,7 +91,7 @@ class Comparison:
     labels_inside: Mask
 
     @cached_property
-    def indices(self) -> tuple[KDTree, KDTree]:
+    def indices(self) -> tuple[cKDTree, cKDTree]:
         return index(self.found), index(self.labels)
 
     def only(self, found: Mask, labels: Mask) -> Comparison:
@@ -117,7 +117,7 @@ class Comparison:
             return None
         found, labels = self.indices
 
-        def mean_distance(source: KDTree, inside: Mask, target: KDTree) -> float:
+        def mean_distance(source: cKDTree, inside: Mask, target: cKDTree) -> float:
             order = source.indices[inside[source.indices]]  # neighbours in turn, which keeps the cache warm
             return float(np.mean(target.query(source.data[order], workers=-1)[0]))
 

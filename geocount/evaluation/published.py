@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from geocount.arrays import Array
 from geocount.errors import InputError
 from geocount.evaluation.metrics import Comparison, rates
 from geocount.points.matching import assign
@@ -40,14 +41,14 @@ def published_scores(
         )
         # Their program scores an empty image 0 even if nothing is found in it.
         values = (rates(matchings) * (matchings.any(axis=1, keepdims=True) | (not as_program))).mean(axis=0)
-    return {
-        key: float(value) for key, value in (*zip(("precision", "recall", "f1"), values, strict=True), *scores.items())
-    }
+    precision, recall, f1 = values
+    return {key: float(value) for key, value in {"precision": precision, "recall": recall, "f1": f1, **scores}.items()}
 
 
-def _many_to_one(image: Comparison, within: float) -> tuple[int, int, int]:
+def _many_to_one(image: Comparison, within: float) -> Array:
     """Hits, misses and false alarms, where any number of points may share a label."""
     found, labels = image.indices
     near = labels.query(image.found[image.found_inside])[0] <= within
     missed = found.query(image.labels[image.labels_inside])[0] > within
-    return near.sum(), missed.sum(), (~near).sum()
+    hits = np.count_nonzero(near)
+    return np.array([hits, np.count_nonzero(missed), np.size(near) - hits])

@@ -52,7 +52,7 @@ def _read_table(path: Path, sheet: str | None) -> LabelsByImage:
     table = read_features(path, sheet)
     if table.images is None:
         return {None: Labels.of(sound_layer(str(path), table.geometries, table.crs, table.attributes), table.frames)}
-    rows_of = defaultdict(list)
+    rows_of: dict[str, list[int]] = defaultdict(list)
     for row, (image, placed) in enumerate(zip(table.images, ~shapely.is_missing(table.geometries), strict=True)):
         # An image that is named without coordinates has no trees.
         if image or placed:

@@ -94,17 +94,6 @@ def image_stem(file_name: str) -> str:
     return re.sub(r"\.[A-Za-z][A-Za-z0-9]{1,3}$", "", PureWindowsPath(file_name).name)
 
 
-def tree_centres(shapes: Array, name: str) -> Array:
-    """Each part of a multipoint is a tree, but a multipolygon is one crown in pieces."""
-    dimensions = shapely.get_dimensions(shapes)
-    if (dimensions == 1).any():
-        raise InputError(f"{name} holds lines; mark each tree with a point, a box or a crown outline.")
-    shapes = shapes.copy()
-    shapes[dimensions == 2] = shapely.centroid(shapes[dimensions == 2])
-    points: Array = shapely.get_coordinates(shapes)
-    return points[np.isfinite(points).all(axis=1)]
-
-
 def _on_grids(labels: Labels, frame: Frame, grids: Sequence[Grid]) -> list[Array]:
     points = labels.points
     if frame is Frame.UNIT:

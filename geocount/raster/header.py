@@ -18,6 +18,7 @@ from geocount.raster.sources import (
     RasterError,
     Source,
     change_stamp,
+    connect,
     is_raster_name,
     open_dataset,
     read_projection,
@@ -67,9 +68,10 @@ class Header:
         return self.driver == "GTiff" and not (resampled or self.source.remote or self.source.member)
 
     def open(self, stack: ExitStack) -> DatasetReader:
+        """Call it under `gdal_settings`."""
         if self.is_local_tiff:  # finding the CRS again would be most of the cost of opening it
-            return stack.enter_context(open_dataset(self.source, GEOREF_SOURCES="PAM"))
-        dataset = stack.enter_context(open_dataset(self.source))
+            return stack.enter_context(connect(self.source, GEOREF_SOURCES="PAM"))
+        dataset = stack.enter_context(connect(self.source))
         if self.by_control_points:  # given a target grid as well, rasterio would ignore the points
             dataset = stack.enter_context(_rectified(dataset))
         if not self.warped:

@@ -8,7 +8,7 @@ import warnings
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from pathlib import Path, PurePosixPath
@@ -152,27 +152,35 @@ def _single_band(source: Source) -> bool:
         return False
 
 
+def gdal_settings(source: Source) -> rasterio.Env:
+    """To be in force while `source` is opened or read."""
+    options = {name: value for name, value in _NETWORK_OPTIONS.items() if source.remote and name not in os.environ}
+    return rasterio.Env(GDAL_ERROR_ON_LIBJPEG_WARNING="TRUE", **options)
+
+
 @contextmanager
 def open_dataset(source: Source, **open_options: str) -> Iterator[DatasetReader]:
     """For what a file says about itself. Its pixels are read through `windows.FileReader`."""
+    with gdal_settings(source), connect(source, **open_options) as dataset:
+        yield dataset
+
+
+def connect(source: Source, **open_options: str) -> DatasetReader:
+    """Open a dataset that outlives the `gdal_settings`, since those must end in the order that they began."""
     if not source.remote and not (source.base / source.location).exists():
         raise RasterError(source, "does not exist; check the path.")
-    options = {name: value for name, value in _NETWORK_OPTIONS.items() if source.remote and name not in os.environ}
-    with ExitStack() as stack:
-        stack.enter_context(rasterio.Env(GDAL_ERROR_ON_LIBJPEG_WARNING="TRUE", **options))
-        try:
-            dataset = stack.enter_context(rasterio.open(source.uri, **open_options))
-        except GDAL_ERRORS as error:
-            cause = gdal_reason(source, error).replace(f"'{source.uri}' ", "").replace(f"{source.uri}: ", "")
-            if source.remote:
-                refused = re.search(r"response code.*: 4\d\d", cause)  # which trying again cannot mend
-                raise (RasterError if refused else Unreadable)(
-                    source, f"cannot be opened as a raster ({cause}); check the address and the connection."
-                ) from error
-            raise RasterError(
-                source, f"cannot be opened as a raster ({cause}); give a readable GeoTIFF or another image."
+    try:
+        return rasterio.open(source.uri, **open_options)
+    except GDAL_ERRORS as error:
+        cause = gdal_reason(source, error).replace(f"'{source.uri}' ", "").replace(f"{source.uri}: ", "")
+        if source.remote:
+            refused = re.search(r"response code.*: 4\d\d", cause)  # which trying again cannot mend
+            raise (RasterError if refused else Unreadable)(
+                source, f"cannot be opened as a raster ({cause}); check the address and the connection."
             ) from error
-        yield dataset
+        raise RasterError(
+            source, f"cannot be opened as a raster ({cause}); give a readable GeoTIFF or another image."
+        ) from error
 
 
 def reading(source: Source, box: Box) -> AbstractContextManager[None]:

@@ -16,7 +16,7 @@ from geocount.raster.grid import Box
 from geocount.raster.header import Header
 from geocount.raster.integrity import reading
 from geocount.raster.jpeg import decode_reduced, is_usual
-from geocount.raster.sources import open_dataset, with_retries
+from geocount.raster.sources import connect, gdal_settings, with_retries
 from geocount.raster.tiff import StoredBlocks, check_deflate, mask_blocks
 
 
@@ -88,7 +88,8 @@ class FileReader:
         def attempt() -> Pixels:
             self._open = self._open or _OpenFile(self._header, self._overview)
             try:
-                return self._open.read(box, bands or range(1, len(self._header.colours) + 1))
+                with gdal_settings(self._header.source):
+                    return self._open.read(box, bands or range(1, len(self._header.colours) + 1))
             except BaseException:
                 self.close()  # GDAL would remember the failure
                 raise
@@ -163,7 +164,7 @@ class _OpenFile:
         source, level = self._header.source, self._overview.level if self._overview else None
         if level is None:
             return StoredBlocks(self._dataset, source, self.stack)
-        stored = self.stack.enter_context(open_dataset(source, OVERVIEW_LEVEL=str(level)))
+        stored = self.stack.enter_context(connect(source, OVERVIEW_LEVEL=str(level)))
         return StoredBlocks(stored, source, self.stack)
 
     @cached_property

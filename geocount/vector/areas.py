@@ -49,7 +49,7 @@ def burn(area_px: shapely.Geometry, box: Box) -> Mask:
     """Which pixels of `box` have their centre in `area_px`."""
     shape, frame = (box.height, box.width), shapely.box(*box)
     shapely.prepare(area_px)
-    if area_px.covers(frame):
+    if shapely.covers(area_px, frame):
         return np.ones(shape, bool)
     near = polygons(shapely.clip_by_rect(area_px, *box.grow(1)))
     if near.is_empty:
@@ -63,7 +63,7 @@ def outline(mask: Mask, transform: Affine) -> shapely.MultiPolygon:
     if mask.all():
         return polygons(shapely.transform(shapely.box(0, 0, *mask.shape[::-1]), lambda xy: apply(transform, xy)))
     shapes = features.shapes(mask.view(np.uint8), mask, transform=transform)
-    return shapely.MultiPolygon([shapely.geometry.shape(shape) for shape, _ in shapes])
+    return polygons([shapely.geometry.shape(shape) for shape, _ in shapes])
 
 
 def area_misses(area: Layer, what: str) -> InputError:

@@ -191,7 +191,7 @@ def _header_at(rows: list[Row], is_header: Callable[[list[str]], object]) -> int
 def _delimiter(head: str, is_header: Callable[[list[str]], object], path: Path) -> str:
     """The one that splits the header into most cells or, with no header, the first that gives a row of numbers."""
     heads = {delimiter: list(islice(table_rows(head, delimiter, path), _HEAD_ROWS)) for delimiter in DELIMITERS}
-    widths = {}
+    widths: dict[str, int] = {}
     for delimiter, rows in heads.items():
         # Headings hold spaces, so a space is the delimiter only if nothing else is.
         if (at := _header_at(rows, is_header)) is not None and not (delimiter == " " and widths):
@@ -214,18 +214,6 @@ def table_rows(text: str, delimiter: str, path: Path) -> Iterator[Row]:
                 yield Row(reader.line_num, cells)
     except csv.Error as error:
         raise InputError(f"{path} cannot be read on line {reader.line_num} ({error}); check its quotes.") from error
-
-
-def _find_layout(text: str, path: Path) -> object:
-    from types import SimpleNamespace
-
-    from geocount.vector.coordinates import _layouts
-
-    delimiter = _delimiter(text[:_HEAD_CHARACTERS], _layouts, path)
-    for line, cells in islice(table_rows(text, delimiter, path), _HEAD_ROWS):
-        for layout in _layouts(simplified(cells)):
-            return SimpleNamespace(delimiter=delimiter, header_line=line, width=len(cells), columns=layout.columns)
-    return None
 
 
 def _holds_data(cells: list[str]) -> bool:

@@ -12,8 +12,10 @@ from affine import Affine
 from helpers import TRANSFORM, cli, f1, listing, write_raster, xy
 
 import geocount
+from geocount.options import Length
 from geocount.raster.bands import RGB
 from geocount.raster.batch import Batch
+from geocount.raster.reader import Resampled
 
 
 def split(scene, folder, overlap=0):
@@ -118,8 +120,6 @@ def test_damage_is_an_error_that_names_the_file_and_window(name, profile, damage
 
 
 def test_a_large_png_is_not_decoded_for_each_chunk_and_gives_the_same_trees(large, tmp_path, monkeypatch):
-    from geocount.raster.reader import Resampled
-
     rasterio.shutil.copy(large, tmp_path / "large.png", driver="PNG", zlevel=1)
     opened, open_reader = [], Resampled.open
     expected = geocount.detect(large, resolution="native")
@@ -208,3 +208,16 @@ def test_damage_is_noticed_with_logging_turned_off(scene, tmp_path):
             geocount.detect(path)
     finally:
         logging.disable(logging.NOTSET)
+
+
+def test_damage_in_the_first_of_several_open_blocks_names_that_block(scene, tmp_path, monkeypatch):
+    monkeypatch.setattr("geocount.raster.reader._PIECE_BYTES", 1)
+    for left in (0, 450):
+        place = TRANSFORM @ Affine.translation(left, 0)
+        pixels = np.tile(scene.pixels[:, :450], (3, 1, 1))
+        write_raster(tmp_path / f"{left}.tif", pixels, transform=place, compress="deflate", **TILED)
+    batch = Batch(RGB, None, None)
+    (mosaic,) = batch.join(batch.open(batch.sources([str(tmp_path)])))
+    overwrite_a_block(tmp_path / "0.tif")
+    with pytest.raises(geocount.GeocountError, match=r"\b0\.tif is truncated or damaged"):
+        Resampled.at(mosaic, Length(2, "px")).read(mosaic.grid.box)
