@@ -1,5 +1,4 @@
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
 
 import click
 
@@ -17,11 +16,11 @@ _MOST_ITEMS = 12
 @reporting
 def info(path: str, pixel_size: str | None, progress: geocount.Progress) -> Result:
     """Describe a raster, a model (by default the bundled one) or an output of detect."""
-    facts = geocount.info(path, pixel_size=pixel_size)
+    facts = geocount.info(path, pixel_size=pixel_size, progress=progress)
     return Result(facts, "\n".join(_lines(facts, "")))
 
 
-def _lines(facts: dict[str, Any], indent: str) -> Iterator[str]:
+def _lines(facts: Mapping[str, object], indent: str) -> Iterator[str]:
     for name, value in facts.items():
         if name in _BULKY or value == []:
             continue

@@ -1,5 +1,6 @@
 """Writing outputs: whole or not at all, by one command at a time, and never over someone's edits."""
 
+import errno
 import glob
 import hashlib
 import itertools
@@ -27,6 +28,7 @@ SHAPEFILE_PARTS = (*_SHAPEFILE_CONTENT, ".shx", ".cpg")
 _SQLITE_HEADER_BYTES = 100
 # Long enough for every task of a job array to take its turn on a network drive.
 _TURN_TIMEOUT_S = 120
+_NO_LOCKS = (errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP)
 # What the running command has claimed, which the pipelines that it calls may claim again.
 _claimed: ContextVar[frozenset[Path]] = ContextVar("claimed", default=frozenset())
 
@@ -114,7 +116,12 @@ def claim(*paths: Path) -> Iterator[None]:
     with ExitStack() as stack:
         for folder, wanted in by_folder.items():
             with _writing(next(iter(wanted.values()))):
-                stack.enter_context(_claim_in(folder, wanted))
+                try:
+                    stack.enter_context(_claim_in(folder, wanted))
+                except OSError as error:
+                    if error.errno not in _NO_LOCKS:
+                        raise
+                    logger.warning("%s is on a drive without locks, so run one command at a time there.", folder)
         stack.callback(_claimed.reset, _claimed.set(_claimed.get() | {path.resolve() for path in paths}))
         yield
 

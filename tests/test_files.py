@@ -1,3 +1,4 @@
+import errno
 import shutil
 import sqlite3
 import stat
@@ -164,3 +165,13 @@ with claim(*(pathlib.Path(sys.argv[1], f"{number}.gpkg") for number in range(500
     print("claimed")
 """
     assert python(code, tmp_path).stdout == "claimed\n"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="imitates a POSIX network drive")
+def test_a_drive_without_locks_can_still_be_written_to(tmp_path, monkeypatch, caplog):
+    def no_locks(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr("fcntl.flock", no_locks)
+    assert geocount.evaluate(FEW, FEW, tmp_path / "t.csv", within=1)["hits"] == 2
+    assert "without locks" in caplog.text

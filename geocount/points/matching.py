@@ -14,6 +14,10 @@ MAX_CANDIDATE_PAIRS = 50_000_000
 MAX_LINKED_PAIRS = 500_000
 # The solver's time grows with the square of its input, so independent groups go in small batches.
 _BATCH_PAIRS = 1000
+# Enough points to estimate the number of pairs.
+_SAMPLE_POINTS = 1000
+# Distances and closeness become whole numbers with this many steps, as the solver can cycle on rounding errors.
+_DISTANCE_STEPS, _CLOSENESS_STEPS = 1e6, 1e4
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,7 @@ def index(points: Array) -> cKDTree:
 
 def candidates(found: cKDTree, labels: cKDTree, within: float) -> Pairs:
     """Every pair closer than `within`."""
-    sample = found.data[:: max(1, found.n // 1000)]
+    sample = found.data[:: max(1, found.n // _SAMPLE_POINTS)]
     if found.n and labels.query_ball_point(sample, within, return_length=True).mean() * found.n > MAX_CANDIDATE_PAIRS:
         raise InputError(
             f"A match distance of {within:g} gives over {MAX_CANDIDATE_PAIRS:,} possible pairs; "
@@ -73,13 +77,12 @@ def assign(pairs: Pairs, *, by_closeness: bool = False) -> Pairs:
 def _solve(pairs: Pairs, by_closeness: bool) -> Array:
     rows, columns = (np.unique(ids, return_inverse=True)[1] for ids in (pairs.found, pairs.label))
     row_count, column_count = rows.max() + 1, columns.max() + 1
-    # Whole-number costs: the solver can cycle on rounding errors, and it reads a zero as "no pair".
     shares = pairs.distance / max(pairs.distance.max(), 1e-12)
+    cost = 1 + np.round(shares * _DISTANCE_STEPS)  # the solver reads a zero as "no pair"
     # Each point may instead take a spare label of its own, dearer than any set of real pairs.
-    cost = 1 + np.round(shares * 1e6)
     spare_cost = cost.max() * (row_count + 1)
     if by_closeness:  # the spare label is then merely infinitely far away
-        closeness = np.round(1e4 / np.maximum(shares, 1e-4))
+        closeness = np.round(_CLOSENESS_STEPS / np.maximum(shares, 1 / _CLOSENESS_STEPS))
         cost, spare_cost = closeness.max() + 1 - closeness, closeness.max() + 1
     spare = np.arange(row_count)
     graph = coo_array(

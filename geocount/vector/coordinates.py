@@ -2,7 +2,7 @@
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from pathlib import Path
 from typing import NamedTuple
@@ -68,12 +68,15 @@ def read_features(path: Path, sheet: str | None = None) -> Features:
     # Other coordinates would go stale when a point is moved. A row and a column are places in the planting.
     others = [other for other in layouts[1:] if len(other.columns) == 2 and table.names[other.columns[-1]] != "row"]
     coordinates = {column for each in (layout, *others) for column in each.columns}
-    attributes = table.frame(column for column in range(len(table.header)) if column not in coordinates)
+    geometries = _geometries(table, layout)
+    # A note under the table must not turn a column of numbers into text.
+    rows = [
+        row if shape is not None else row._replace(cells=[]) for row, shape in zip(table.rows, geometries, strict=True)
+    ]
+    attributes = replace(table, rows=rows).frame(sorted(set(range(len(table.header))) - coordinates))
     image_column = _column(_IMAGE_HEADING, table.names) if Frame.PIXEL in layout.frames else None
     images = [] if image_column is None else table.cells(image_column)
-    return Features(
-        _geometries(table, layout), layout.frames, _crs_beside(path), attributes, images if any(images) else None
-    )
+    return Features(geometries, layout.frames, _crs_beside(path), attributes, images if any(images) else None)
 
 
 def _column(heading: str, names: list[str]) -> int | None:

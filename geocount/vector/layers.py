@@ -191,6 +191,7 @@ def _read(stored: _Stored, attributes: bool) -> geopandas.GeoDataFrame:
     )
     if not stored.dataset.lower().endswith((".kml", ".kmz", ".gpx")):
         return frame
-    # These formats' drivers add fields of their own, and rename a field that clashes with one.
+    # These formats' drivers add fields of their own, and rename a field of the user's.
     own = [name for name in frame.columns if name in _KML_FIELDS or (name != "geometry" and frame[name].isna().all())]
-    return frame.drop(columns=own).rename(columns={"id2": "id", "ogr_id": "id"})
+    frame = frame.drop(columns=own).rename(columns=lambda name: "id" if name == "id2" else name.removeprefix("ogr_"))
+    return frame.loc[:, ~frame.columns.duplicated(keep="last")]

@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -124,7 +125,7 @@ def parse_number(text: str) -> float:
     try:
         return float(text)
     except ValueError:
-        text = re.sub(r"[\s'\u2019°]", "", text).replace("\u2212", "-")
+        text = re.sub(r"[\s'\u2019°]", "", unicodedata.normalize("NFKC", text)).replace("\u2212", "-")
     if re.fullmatch(r"[-+]?\d{1,3}(,\d{3})+\.\d+|[-+]?\d{1,3}(,\d{3}){2,}", text):
         return float(text.replace(",", ""))
     if re.fullmatch(r"[-+]?\d{1,3}(\.\d{3})+,\d+|[-+]?\d{1,3}(\.\d{3}){2,}", text):
@@ -172,6 +173,9 @@ def read_table(path: Path, is_header: Callable[[list[str]], object] | None = Non
         text = read_text(path)
         delimiter = _delimiter(text[:_HEAD_CHARACTERS], is_header, path)
         rows = list(table_rows(text, delimiter, path))
+        if rows and "\n" in rows[-1].cells[-1] and text.count('"') % 2:
+            line = rows[-1].line - rows[-1].cells[-1].count("\n")
+            raise InputError(f"{path} has a quote on line {line} that is never closed; close it, or delete it.")
     header_at = _header_at(rows, is_header)
     if header_at is None:
         return Table(path, [], rows, delimiter)

@@ -1,17 +1,17 @@
 """Layers in every output format, written whole or not at all."""
 
 import csv
+import io
 import json
 import shutil
 import sqlite3
 import tempfile
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-import shapely
 from numpy.typing import ArrayLike
 lazy import geopandas
 lazy import pandas
@@ -53,6 +53,8 @@ _STYLED_FORMATS = (".gpkg", ".shp", ".geojson", ".fgb", ".parquet")
 # These would describe the old Shapefile, not the new one.
 _SHAPEFILE_LEFTOVERS = (".qix", ".sbn", ".sbx", ".qpj", ".idm", ".ind")
 RECORD_KEY = "GEOCOUNT"
+# SQLite waits for the disk many times while it builds a file, which is most of the cost of a small one.
+_IN_MEMORY_FEATURES = 100_000
 
 
 # As a field's own annotation, it would be imported at once.
@@ -73,7 +75,8 @@ def named_style(name: str) -> str:
 
 
 def point_frame(points: Array, crs: str | None, **columns: ArrayLike) -> geopandas.GeoDataFrame:
-    return geopandas.GeoDataFrame(columns, geometry=shapely.points(points), crs=crs)
+    geometry = geopandas.points_from_xy(points[:, 0], points[:, 1], crs=crs)
+    return geopandas.GeoDataFrame(columns, geometry=geometry)
 
 
 def check_output(path: Path, *, overwrite: bool, inputs: Iterable[str] = ()) -> None:
@@ -141,9 +144,12 @@ def write_layers(layers: Mapping[str, StyledLayer], path: Path, record: Mapping[
 @contextmanager
 def _drafting(path: Path) -> Iterator[Path]:
     """Where to write the files that are to become `path`."""
-    with scratch_beside(path) as folder, tempfile.TemporaryDirectory() as elsewhere:
+    with ExitStack() as stack:
+        folder = stack.enter_context(scratch_beside(path))
+        if misread(folder):
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         try:
-            yield (Path(elsewhere) if misread(folder) else folder) / f"layer{path.suffix.lower()}"
+            yield folder / f"layer{path.suffix.lower()}"
         except (DataSourceError, DataLayerError, sqlite3.Error) as error:
             raise unwritable(path, error) from error
 
@@ -217,11 +223,15 @@ def _write(
         frame = frame.assign(name=frame["id"].astype(str))
     layer = {".gpx": "waypoints", ".kml": "trees"}.get(suffix, layer)
     metadata = {RECORD_KEY: json.dumps(record)} if record else None
+    in_memory = suffix == ".gpkg" and len(frame) < _IN_MEMORY_FEATURES and not path.exists()
+    target = io.BytesIO() if in_memory else path
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "'crs' was not provided")
         pyogrio.write_dataframe(
-            frame, path, layer=layer, geometry_type=geometry_type, layer_metadata=metadata, **FORMATS[suffix]
+            frame, target, layer=layer, geometry_type=geometry_type, layer_metadata=metadata, **FORMATS[suffix]
         )
+    if isinstance(target, io.BytesIO):
+        path.write_bytes(target.getbuffer())
 
 
 def _write_csv(frame: geopandas.GeoDataFrame, path: Path) -> None:

@@ -13,11 +13,12 @@ import pandas
 import pyogrio
 import pytest
 import shapely
-from helpers import CRS, TRANSFORM, area, layer, listing, write_raster, xy
+from helpers import CRS, ORIGIN, TRANSFORM, area, layer, listing, write_raster, xy
 
 import geocount
+from geocount.labels.files import read_points
 from geocount.vector.areas import read_area
-from geocount.vector.writing import FORMATS, StyledLayer, named_style, write_layer
+from geocount.vector.writing import FORMATS, StyledLayer, named_style, write_layer, write_layers
 
 
 def read_back(path):
@@ -108,11 +109,11 @@ def test_a_failed_write_leaves_the_old_output(clean, tmp_path, monkeypatch):
     path = tmp_path / "t.gpkg"
     write_layer(clean[:3], path)
 
-    def fill_the_disk(frame, draft, **_):
-        draft.write_bytes(b"half")
+    def fill_the_disk(draft, content):
+        draft.write_text("half")
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(pyogrio, "write_dataframe", fill_the_disk)
+    monkeypatch.setattr(Path, "write_bytes", fill_the_disk)
     with pytest.raises(geocount.GeocountError, match="No space left"):
         write_layer(clean, path)
     assert listing(tmp_path) == ["t.gpkg"]
@@ -188,3 +189,35 @@ def test_the_doubtful_layer_is_read_only_when_it_is_named(name, tmp_path):
     with pytest.raises(geocount.GeocountError, match="holds no polygons"):
         read_area(path)
     assert read_area(f"{path}|layername=doubtful").geometries[0].area == 81
+
+
+@pytest.mark.parametrize("suffix", FORMATS)
+def test_every_format_holds_the_columns_of_detect(suffix, tmp_path):
+    columns = {"id": np.int32([1, 2]), "score": [0.5, 0.75], "crown_m": [7.25, np.nan], "class": ["palm", "other"]}
+    write_layer(layer(np.add(ORIGIN, [(0, 0), (9, 0)])).assign(**columns), tmp_path / f"t{suffix}")
+    read = read_points(tmp_path / f"t{suffix}").attributes
+    pandas.testing.assert_frame_equal(read[list(columns)], pandas.DataFrame(columns), check_dtype=False)
+
+
+def test_a_survey_does_not_lose_a_layer_that_detect_carried_over(tmp_path):
+    path = tmp_path / "survey.gpkg"
+    layer([(1, 2)]).to_file(path, layer="wells")
+    write_layer(layer([(3, 4)]), path).unlink()
+    backup = write_layers({"trees": StyledLayer(layer([(5, 6)]), "Point", "")}, path, {})
+    assert xy(geopandas.read_file(backup, layer="wells")).tolist() == [[1, 2]]
+
+
+def test_qgis_draws_the_doubtful_layer_in_its_own_style(qgis_python, ortho, tmp_path):
+    place = area(shapely.box(ORIGIN[0] + 20, ORIGIN[1] - 70, ORIGIN[0] + 80, ORIGIN[1] - 20))
+    extra = {
+        "doubtful": StyledLayer(
+            place.assign(reason="The trees are faint here"), "MultiPolygon", named_style("doubtful")
+        )
+    }
+    write_layer(layer([ORIGIN]), tmp_path / "t.gpkg", style="trees", extra=extra)
+    script = Path(__file__).parents[1] / "qgis_render.py"
+    command = [qgis_python, script, ortho, f"{tmp_path}/t.gpkg|layername=doubtful", tmp_path / "map.png"]
+    subprocess.run(command, capture_output=True, check=True)
+    picture = cv2.imread(str(tmp_path / "map.png"))[..., ::-1]
+    assert (picture[160, 170:630] == (255, 120, 0)).all()
+    assert (picture[300:420, 300:500] == 255).all(axis=2).sum() > 100  # the halo of the label

@@ -121,3 +121,11 @@ def test_one_of_several_sheets_of_points_must_be_named(tmp_path):
     with pytest.raises(geocount.GeocountError, match=r"several layers \(2025, 2026\)"):
         read_points(path)
     assert read_points(f"{path}|layername=2026").points.tolist() == [[2026, 1.234]]
+
+
+def test_a_note_under_a_table_changes_nothing_and_an_open_quote_is_refused(tmp_path):
+    (tmp_path / "t.csv").write_text("tag,x,y,note\n1,5,6,\n2,7,8,\nWalked in May")
+    assert read_points(tmp_path / "t.csv").attributes["tag"].tolist() == [1, 2]
+    (tmp_path / "t.csv").write_text('tag,x,y,note\n1,5,6,"leaning\n2,7,8,\n3,9,9,\n')
+    with pytest.raises(geocount.GeocountError, match="quote on line 2 that is never closed"):
+        read_points(tmp_path / "t.csv")
