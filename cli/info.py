@@ -25,10 +25,10 @@ def _lines(facts: Mapping[str, object], indent: str) -> Iterator[str]:
         if name in _BULKY or value == []:
             continue
         items = value[:_MOST_ITEMS] if isinstance(value, list) else [value]
-        if isinstance(items[0], dict):
+        if records := [item for item in items if isinstance(item, dict)]:
             yield f"{indent}{name}"
-            for item in items:
-                yield from _lines(item, indent + "  ")
+            for record in records:
+                yield from _lines(record, indent + "  ")
         else:
             text = ", ".join("none" if item is None else str(item) for item in items)
             more = ", ..." if isinstance(value, list) and len(value) > _MOST_ITEMS else ""
