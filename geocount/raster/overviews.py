@@ -129,13 +129,16 @@ def read_by_cells(file: FileReader, header: Header, overview: Overview, box: Box
         width, height = width // overview.factor, height // overview.factor
     tops = range(box.top // height * height, box.bottom, height)
     lefts = range(box.left // width * width, box.right, width)
+    squares = [Box(left, top, left + width, top + height).clip(overview.box) for top, left in product(tops, lefts)]
+    version = header.stamp, overview.factor, bands
+    cells = {square: cell for square in squares if (cell := _cells.get((version, square)))}
+    if missing := [square for square in squares if square not in cells]:
+        for square, cell in zip(missing, file.read_each(missing, bands), strict=True):
+            cells[square] = cell
+            _cells.put((version, square), cell)
+
     values, valid = np.empty((len(bands), box.height, box.width), header.read_dtype), None
-    for top, left in product(tops, lefts):
-        square = Box(left, top, left + width, top + height).clip(overview.box)
-        key = header.stamp, overview.factor, bands, square
-        if (cell := _cells.get(key)) is None:
-            cell = file.read(square, bands)
-            _cells.put(key, cell)
+    for square, cell in cells.items():
         shared = square.clip(box)
         here, there = shared.within(box), shared.within(square)
         values[:, *here] = cell.values[:, *there]

@@ -104,7 +104,7 @@ def _read_lattice(file: FileReader, header: Header, count: int) -> Iterator[_Row
         strip = Box(0, top, extent.width, top + _SAMPLE_PX).clip(extent)
         boxes = [Box(left, top, left + _SAMPLE_PX, strip.bottom).clip(extent) for left in starts(extent.width)]
         whole = file.read(strip) if extent.width <= _NARROW_PX else None
-        windows = [whole.crop(box, strip) if whole else file.read(box) for box in boxes]
+        windows = [whole.crop(box, strip) for box in boxes] if whole else file.read_each(boxes)
         values = np.stack([window.values for window in windows], axis=1)
         blank = _blank(values[:3], header)
         for at, window in enumerate(windows):

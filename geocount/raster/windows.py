@@ -84,12 +84,16 @@ class FileReader:
 
     def read(self, box: Box, bands: Sequence[int] | None = None) -> Pixels:
         """As uint8, uint16 or float32. Only the file's mask counts here, and what it hides may be left as zeros."""
+        return self.read_each([box], bands)[0]
 
-        def attempt() -> Pixels:
+    def read_each(self, boxes: Sequence[Box], bands: Sequence[int] | None = None) -> list[Pixels]:
+        numbers = bands or range(1, len(self._header.colours) + 1)
+
+        def attempt() -> list[Pixels]:
             self._open = self._open or _OpenFile(self._header, self._overview)
             try:
                 with gdal_settings(self._header.source):
-                    return self._open.read(box, bands or range(1, len(self._header.colours) + 1))
+                    return [self._open.read(box, numbers) for box in boxes]
             except BaseException:
                 self.close()  # GDAL would remember the failure
                 raise
