@@ -1,70 +1,117 @@
-"""The bundled model with no options: python benchmarks/general.py [scenes] [exports] [rendered] [fit] [cost] [sources]
+"""The shipped models with no options: python benchmarks/general.py [scenes] [verdicts] [turned] [exports]
 
-"sources" trains seven short models, once, for about 2 minutes each on one core.
+GEOCOUNT_MODELS may name some of auto, bundled and large. GEOCOUNT_ORCHARDS may name a folder with `groves` and `dates`,
+each of pictures with their YOLO labels beside them; docs/figures.md says where they come from.
 """
 
 import logging
-import sys
-import time
+import os
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 import rasterio
-from accuracy import FOREST, SCORES, cells
-from measure import WORK, data_folder, header, row, run_parts, timed
-from scipy.stats import spearmanr
+from measure import WORK, data_folder, header, row, run_parts
 
 from geocount import detect, evaluate
-from geocount.detection.calibrate.trial import Trial
-from geocount.detection.trees import POOR_FIT
-from geocount.pretraining.recipe import SHARES
-from geocount.synthetic.files import save_plantation
-from geocount.synthetic.plantation import render
-from geocount.synthetic.plot import CROWNS, random_plot
+from geocount.labels.files import LabelFinder
+from geocount.labels.labels import place, place_sizes
+from geocount.points.matching import match
+from geocount.raster.grid import Grid
+from geocount.raster.sources import find_sources
 
-SCENES = {
-    "palm/strip2.tif": "2m",
-    FOREST: "15px",
-    "forest/OSBS_029.tif": "1.5m",
-    "forest/SOAP_061.png": "15px",
-    "urban/val": "6m",
-    "palm/estate.tif": "2m",
-    "palm/strip1.tif": "2m",
-    "palm/falsecolour.tif": "2m",
+MODELS = os.environ.get("GEOCOUNT_MODELS", "auto bundled").split()
+# The match distance in metres, or None for half the median box.
+SETS = {
+    "groves": None,
+    "dates": None,
+    "palm/strip2.tif": 2,
+    "coconut/south.tif": 3,
+    "urban/val": 6,
+    "neon/val": None,
+    "forest": 1.5,
+    "land/treeless-val": None,
+    "palm/estate.tif": 2,
 }
-SHORT_STEPS = 700
-REBUILD = Path(__file__).parents[1] / "examples/rebuild_bundled_model.py"
-Scored = tuple[dict[str, Any], dict[str, Any]]
+FOREST_PIXEL_M = 0.1
+# A count is good within this share of the labels, and judged only where there are this many.
+GOOD_COUNT, FEWEST_LABELS = 0.1, 10
+
+
+class Scored(NamedTuple):
+    labels: int
+    found: int
+    hits: int
+    palms: int
+    crown_errors: np.ndarray
+    reliable: bool | None
+
+
+def rasters_of(name: str) -> list[Path]:
+    folder = data_folder()
+    if name in ("groves", "dates"):
+        if "GEOCOUNT_ORCHARDS" not in os.environ:
+            return []
+        folder = Path(os.environ["GEOCOUNT_ORCHARDS"])
+    return [Path(source.location) for source in find_sources(str(folder / name))]
+
+
+def score(raster: Path, within_m: float | None, model: str) -> Scored:
+    """Only coconut palms are labelled in `coconut`, so there only palms are counted."""
+    trees = detect(raster, model=model, class_="palm" if "coconut" in raster.parts else None)
+    grid = Grid.from_json(trees.attrs["record"]["rasters"][0]["grid"])
+    reliable, palms = trees.attrs["summary"]["reliable"], int((trees["class"] == "palm").sum())
+    labels = LabelFinder().find(raster.parent, raster.stem)
+    if labels is None or not len(labels):
+        return Scored(0, len(trees), 0, palms, np.empty(0), reliable)
+    labels_px = place(labels, [grid], raster.name)[0]
+    boxes_px = np.sqrt(place_sizes(labels, [grid], raster.name)[0].prod(axis=1))
+    within_px = within_m / (grid.resolution_m or FOREST_PIXEL_M) if within_m else np.median(boxes_px) / 2
+    pairs = match(grid.to_pixels(trees.get_coordinates().to_numpy()), labels_px, within_px)
+    crowns_px = (trees["crown_m"] / grid.resolution_m if grid.resolution_m else trees["crown_px"]).to_numpy()
+    crown_errors = np.abs(crowns_px[pairs.found] / boxes_px[pairs.label] - 1)
+    return Scored(len(labels_px), len(trees), len(pairs), palms, crown_errors[np.isfinite(crown_errors)], reliable)
 
 
 @cache
-def score(name: str, model: Path | None = None) -> Scored:
-    raster = data_folder() / name
-    if raster.is_dir():
-        trees = detect(raster, f"{WORK}/general/", model=model, overwrite=True)
-        return trees.attrs["summary"], evaluate(WORK / "general", raster, within=SCENES[name])
-    trees, labels = detect(raster, model=model), raster.with_suffix(".xml" if "forest" in name else ".gpkg")
-    return trees.attrs["summary"], evaluate(trees, labels, within=SCENES[name])
-
-
-def pooled_f1(scores: list[dict[str, Any]]) -> float:
-    sizes = [each["labels"] + each["found"] for each in scores]
-    return float(np.average([each["f1"] for each in scores], weights=sizes))
-
-
-def report(name: str, summary: dict[str, Any], scores: dict[str, Any]) -> None:
-    size = f"{100 * summary['resolution_m']:.0f} cm" if summary["resolution_m"] else f"{summary['reduction']:.1f} px"
-    row(name, size, summary["fit"], *cells(scores))
+def scores(name: str, model: str) -> list[Scored]:
+    return [score(raster, SETS[name], model) for raster in rasters_of(name)]
 
 
 def scenes() -> None:
-    header("Scene", "Working pixel", "Fit", *SCORES)
-    for name in SCENES:
-        report(name, *score(name))
-    row("forest/, pooled", *[""] * 7, f"{pooled_f1([score(name)[1] for name in SCENES if 'forest' in name]):.3f}")
+    header("Scenes", "Model", "Labels", "Found", "Count", "F1", "Called palm", "Crown error")
+    for name in SETS:
+        for model in MODELS:
+            if not (own := scores(name, model)):
+                continue
+            labels, found, hits, palms = np.sum([each[:4] for each in own], axis=0)
+            errors = np.concatenate([each.crown_errors for each in own])
+            rates = (f"{found / labels - 1:+.1%}", f"{2 * hits / (found + labels):.3f}") if labels else ("", "")
+            crown_error = f"{np.median(errors):.0%}" if len(errors) else ""
+            row(f"`{name}`", model, f"{labels:,}", f"{found:,}", *rates, f"{palms / max(found, 1):.0%}", crown_error)
+
+
+def verdicts() -> None:
+    header("Model", "Scenes", "Called reliable", "Of those, over 10% off", "Good counts", "Of those, called reliable")
+    for model in MODELS:
+        judged = [each for name in SETS for each in scores(name, model) if each.labels >= FEWEST_LABELS]
+        good = np.array([abs(each.found / each.labels - 1) <= GOOD_COUNT for each in judged])
+        reliable = np.array([each.reliable is True for each in judged])
+        row(model, len(judged), reliable.sum(), (reliable & ~good).sum(), good.sum(), (reliable & good).sum())
+
+
+def turned() -> None:
+    header("Scenes of 100 trees or more", "Model", "Scenes", "Median change when turned by 90°", "Largest")
+    for model in MODELS:
+        changes = []
+        for raster, upright in zip(rasters_of("groves"), scores("groves", model), strict=True):
+            if upright.labels >= 100:
+                cv2.imwrite(str(WORK / "turned.png"), np.rot90(cv2.imread(str(raster))))
+                changes.append(abs(len(detect(WORK / "turned.png", model=model)) / upright.found - 1))
+        if changes:
+            row("`groves`", model, len(changes), f"{np.median(changes):.1%}", f"{max(changes):.1%}")
 
 
 def exports() -> None:
@@ -76,91 +123,23 @@ def exports() -> None:
         f"{size_cm} cm": cv2.resize(
             pixels, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_CUBIC if zoom > 1 else cv2.INTER_AREA
         )
-        for size_cm in (4, 8, 40)
+        for size_cm in (8, 40)
         for zoom in [100 * transform.a / size_cm]
     }
     gains = {"brighter": (1.7, 1.7, 1.7), "darker": (0.55, 0.55, 0.55), "bluer": (0.8, 1, 1.45)}
     versions |= {name: (pixels * gain).clip(0, 255).astype(np.uint8) for name, gain in gains.items()}
-    header("strip2", "Working pixel", "Fit", *SCORES)
+    versions["no blue"] = pixels[..., [0, 1, 1]]
+    header("strip2", "Model", "Count", "F1")
     for name, version in versions.items():
         height, width, _ = version.shape
         place = transform @ rasterio.Affine.scale(pixels.shape[1] / width, pixels.shape[0] / height)
         with rasterio.open(WORK / "export.tif", "w", "GTiff", width, height, 3, crs, place, "uint8") as file:
             file.write(version.transpose(2, 0, 1))
-        trees = detect(WORK / "export.tif")
-        report(name, trees.attrs["summary"], evaluate(trees, source.with_suffix(".gpkg"), within="2m"))
-
-
-@cache
-def rendered_scenes(seeds: range = range(500, 560)) -> list[tuple[str, dict[str, Any], dict[str, Any]]]:
-    """Plots that the model has not seen, with trees 1.5 to 10 m in size and 14 to 70 px across."""
-    results = []
-    for seed in seeds:
-        rng = np.random.default_rng(seed)
-        size_m, size_px = np.exp(rng.uniform(np.log((1.5, 14)), np.log((10, 70))))
-        plot, side_px = random_plot(rng, size_px), int(18 * size_px)
-        if plot.gaps < 1:
-            save_plantation(render(side_px, side_px, seed=seed, **vars(plot)), WORK / "plot.tif", size_m / size_px)
-            trees = detect(WORK / "plot.tif")
-            results.append((plot.crown, trees.attrs["summary"], evaluate(trees, WORK / "plot.gpkg", within=size_m / 3)))
-    return results
-
-
-def rendered() -> None:
-    header("Rendered crown", "Plots", "Median F1", "Lowest F1")
-    for crown in CROWNS:
-        if f1s := [scores["f1"] for kind, _, scores in rendered_scenes() if kind == crown]:
-            row(crown, len(f1s), f"{np.median(f1s):.3f}", f"{min(f1s):.3f}")
-
-
-def fit() -> None:
-    header("Scenes", "Number", "Rank correlation of fit and F1", "Called unreliable", "Their F1", "The others' F1")
-    for name, results in {
-        "Real": [score(name) for name in SCENES],
-        "Rendered": [r[1:] for r in rendered_scenes()],
-    }.items():
-        fits, f1s = np.transpose([(summary["fit"], scores["f1"]) for summary, scores in results if summary["fit"]])
-        poor = fits < POOR_FIT
-        spans = [f"{f1s[part].min():.2f} to {f1s[part].max():.2f}" if part.any() else "" for part in (poor, ~poor)]
-        row(name, len(fits), f"{spearmanr(fits, f1s).statistic:.2f}", poor.sum(), *spans)
-
-
-def cost() -> None:
-    """The time that choosing the resolution and judging the fit take, once the engine is loaded."""
-    run, spent_s = Trial.run, []
-
-    def timed_run(trial: Trial, mosaics: Any) -> Any:
-        trial.engine()
-        started = time.perf_counter()
-        verdict = run(trial, mosaics)
-        spent_s.append(time.perf_counter() - started)
-        return verdict
-
-    Trial.run = timed_run
-    seconds = [detect(data_folder() / "palm/estate.tif").attrs["summary"]["seconds"] for _ in range(3)]
-    Trial.run = run
-    header("Estate", "Seconds")
-    row("Trying the samples", f"{np.median(spent_s):.2f}")
-    row("The whole call, without imports", f"{np.median(seconds):.2f}")
-
-
-def sources() -> None:
-    def train(left_out: str | None) -> Path:
-        model = WORK / f"without-{left_out}.safetensors"
-        if not model.exists():
-            options = ("--steps", SHORT_STEPS, *(["--without", left_out] if left_out else []))
-            timed(sys.executable, REBUILD, model.with_suffix(""), *options)
-            (model.with_suffix("") / "model.safetensors").replace(model)
-        return model
-
-    others = [name for name in SCENES if "forest" not in name]
-    runs = {name: train(name) for name in (None, *SHARES)}
-    header("Left out", "forest/", *others)
-    for left_out, run in runs.items():
-        forest = pooled_f1([score(name, run)[1] for name in SCENES if "forest" in name])
-        row(left_out or "nothing", f"{forest:.3f}", *(f"{score(name, run)[1]['f1']:.3f}" for name in others))
+        for model in MODELS:
+            found = evaluate(detect(WORK / "export.tif", model=model), source.with_suffix(".gpkg"), within="2m")
+            row(name, model, f"{found['count']['bias_percent']:+.1f}%", f"{found['f1']:.3f}")
 
 
 if __name__ == "__main__":
     logging.getLogger("geocount").setLevel(logging.ERROR)
-    run_parts(scenes, exports, rendered, fit, cost, sources)
+    run_parts(scenes, verdicts, turned, exports)

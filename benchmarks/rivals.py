@@ -36,12 +36,14 @@ def _pace(work: Callable[[], object], tiles: int) -> float:
     return tiles / min(timeit.repeat(work, number=1, repeat=3))
 
 
-def _swift_pace(device: str, count: int) -> float:
-    from geocount.detection.schedule.local import open_engine
+def _swift_pace(device: str, count: int, name: str = "bundled") -> float:
+    """Tiles a second: of 512 px, or for the large model of 160."""
+    from geocount.engines.loading import open_engine
     from geocount.model.file import load_model
 
-    tiles = [_pixels(512, 5).transpose(1, 2, 0)] * count
-    with closing(open_engine(load_model(), device, compiled=True)) as engine:
+    model = load_model(name).ready()
+    tiles = [_pixels(model.card.tile_px or 512, 7).transpose(1, 2, 0)] * count
+    with closing(open_engine(model, device, compiled=True)) as engine:
         return _pace(lambda: engine.find(tiles, 0.4), count)
 
 
@@ -74,9 +76,11 @@ def rivals() -> None:
     row("CeDiRNet as published", f"{cedirnet:.2f}", 1)
     row("The bundled model", f"{swift:.0f}", f"{swift / cedirnet:.0f}")
     ours = geocount("detect", estate(), "-o", WORK / "trees.gpkg", repeats=3)
+    bundled = geocount("detect", estate(), "-o", WORK / "trees.gpkg", "--model", "bundled", repeats=3)
     theirs_s = _deepforest_s_per_hectare() * ours.result["hectares"]
     header("The estate", "Seconds", "Times geocount")
     row("`geocount detect`", f"{ours.seconds:.1f}", 1)
+    row("With `--model bundled`", f"{bundled.seconds:.1f}", f"{bundled.seconds / ours.seconds:.1f}")
     row("DeepForest, from its time for 2.56 ha", f"{theirs_s:.0f}", f"{theirs_s / ours.seconds:.0f}")
 
 
@@ -88,6 +92,9 @@ def gpu() -> None:
         return
     header(torch.cuda.get_device_name(), "Result")
     row("Megapixels a second through the network", f"{_swift_pace('cuda', 2048) * 512**2 / 1e6:,.0f}")
+    row("The same for the large model", f"{_swift_pace('cuda', 8192, 'large') * 160**2 / 1e6:,.0f}")
+    training = geocount("train", estate(), "-o", WORK / "run", "--area", "all", "--steps", 500, "--device", "cuda")
+    row("500 steps of training on the estate", f"{training.seconds:.0f} s")
     for device in ("cuda", "cpu"):
         run = geocount("detect", built("mosaic", "jpeg"), "-o", WORK / "trees.gpkg", "--device", device, repeats=3)
         row(f"The mosaic with `--device {device}`", f"{run.seconds:.1f} s, {run.result['count']:,} trees")

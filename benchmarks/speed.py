@@ -1,7 +1,8 @@
 """Time and memory of whole commands: python benchmarks/speed.py [PART...]
 
 The parts are detect, others, rivals, tenfold, points, refusals and gpu. They build 8 GB of rasters in
-build/benchmarks, once. GEOCOUNT_LAYOUTS may name some of jpeg, deflate and lzw.
+build/benchmarks, once. GEOCOUNT_LAYOUTS may name some of jpeg, deflate and lzw, GEOCOUNT_SIZES some of
+clip, estate, tiles and mosaic, and GEOCOUNT_MODELS some of bundled, auto and large.
 """
 
 import json
@@ -12,6 +13,7 @@ import subprocess
 import sys
 import time
 from functools import cache
+from itertools import product
 
 import numpy as np
 import rasterio
@@ -20,6 +22,8 @@ from measure import GEOCOUNT, WORK, Run, data_folder, decode, geocount, header, 
 from rivals import gpu, rivals
 
 CHOSEN = os.environ.get("GEOCOUNT_LAYOUTS", " ".join(LAYOUTS)).split()
+CHOSEN_SIZES = os.environ.get("GEOCOUNT_SIZES", " ".join(SIZES)).split()
+MODELS = os.environ.get("GEOCOUNT_MODELS", "bundled auto").split()
 REPEATS = {"clip": 3, "estate": 3}
 TITLES = ("Decode, s", "CLI, s", "Times the decode", "Peak MB", "Python, s", "Times the decode", "Peak MB")
 TREES, FOUND = WORK / "trees.gpkg", WORK / "found"
@@ -47,20 +51,19 @@ def report(names: tuple[str, ...], decode_s: float, runs: tuple[Run, Run]) -> No
 
 
 def detect() -> None:
-    geocount("detect", built("clip", "jpeg"), "-o", TREES)  # compiles the model
-    header("Input", "Layout", *TITLES)
-    for size in SIZES:
-        for layout in CHOSEN:
-            decode_s, output = baseline_s(size, layout), f"{FOUND}/" if size == "tiles" else TREES
-            runs = both_ways("detect", built(size, layout), output=output, repeats=REPEATS.get(size, 1))
-            report((size, layout), decode_s, runs)
+    geocount("detect", built("clip", "jpeg"), "-o", TREES)  # compiles the models
+    header("Input", "Layout", "Model", *TITLES)
+    for size, layout, model in product(CHOSEN_SIZES, CHOSEN, MODELS):
+        decode_s, output = baseline_s(size, layout), f"{FOUND}/" if size == "tiles" else TREES
+        runs = both_ways("detect", built(size, layout), output=output, model=model, repeats=REPEATS.get(size, 1))
+        report((size, layout, model), decode_s, runs)
 
 
 def others() -> None:
     """`train` takes 30 steps, so that its reading, validation and report show beside them."""
     labels, plan = estate().with_suffix(".gpkg"), WORK / "survey.toml"
     header("Command", "Input", "Layout", *TITLES)
-    for size in SIZES:
+    for size in CHOSEN_SIZES:
         for layout in CHOSEN:
             raster, decode_s = built(size, layout), baseline_s(size, layout)
             geocount("detect", raster, "-o", TREES)

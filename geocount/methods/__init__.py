@@ -46,7 +46,7 @@ class Truth(NamedTuple):
 
 
 class Peaks(NamedTuple):
-    """A batch's points, still on their device. `image` is each one's place in the batch; the rest is as in `Detections`."""
+    """A batch's `Detections`, still on their device. `image` is each one's place in the batch."""
 
     image: Tensor
     xy: Tensor

@@ -9,7 +9,7 @@ from geocount.errors import InputError
 from geocount.tunables import Between, tunable
 
 IMAGENET_MEAN_AND_STD = {"red": (0.485, 0.229), "green": (0.456, 0.224), "blue": (0.406, 0.225)}
-# The frozen encoder sees square windows of this side, and gives a token of this many channels for each square of TOKEN_PX.
+# The frozen encoder sees square windows, and gives a token of TOKEN_WIDTH channels for each square of TOKEN_PX.
 WINDOW_PX, TOKEN_PX, TOKEN_WIDTH = 160, 8, 1152
 
 

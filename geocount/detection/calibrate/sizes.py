@@ -17,7 +17,7 @@ _CLEAR_SHARE = 0.75
 
 
 class Sizes(NamedTuple):
-    """For each likely tree: its size, the geometric mean of its crown and its distance to the next, and how sure it is."""
+    """The likely trees. A size is the geometric mean of the crown and the distance to the next tree."""
 
     xy: Array
     size: Array

@@ -1,4 +1,4 @@
-"""Searching the same ground from other viewpoints. Their mean is steadier than any one, and their spread tells doubt."""
+"""Searching the same ground from other viewpoints. Their mean is steadier than any one of them."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -69,7 +69,7 @@ class Task:
 
 
 class Found(NamedTuple):
-    """For each of a task's tiles, its trees and how many pixels of its core are imaged; then what else was asked for."""
+    """Each tile's trees and the imaged pixels of its core; then, if asked for, each chunk's outline and picture."""
 
     trees: list[Detections]
     imaged_px: list[int]
