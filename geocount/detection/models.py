@@ -32,7 +32,7 @@ class Models:
     @classmethod
     def named(cls, name: PathArg | None) -> Models:
         """What --model means. The frozen encoder is not fetched until `ready`."""
-        name = name or os.environ.get(DEFAULT_VARIABLE) or "bundled"
+        name = name or os.environ.get(DEFAULT_VARIABLE) or "auto"
         if name == "auto":
             return cls("auto", load_model("bundled"), load_model("large"), overrules=True)
         return cls(str(name), load_model(name), load_model("bundled") if name == "large" else None)

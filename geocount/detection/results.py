@@ -116,16 +116,24 @@ def tree_frame(counts: Sequence[Count]) -> geopandas.GeoDataFrame:
     return point_frame(points, crs, **columns)
 
 
+def _doubtful_places(counts: Sequence[Count]) -> list[tuple[Region, shapely.MultiPolygon]]:
+    """Each with its imaged ground, in the first raster's CRS."""
+    crs = counts[0].mosaic.grid.crs
+    return [
+        (region, polygons(count.shape_to_map(region.shape.intersection(count.searched), crs)))
+        for count in counts
+        for region in _doubtful_regions(count)
+    ]
+
+
 def doubtful_frame(counts: Sequence[Count]) -> geopandas.GeoDataFrame:
     """The places to check, each with its reason."""
-    crs = counts[0].mosaic.grid.crs
-    places = [(count, region) for count in counts for region in _doubtful_regions(count)]
+    places = _doubtful_places(counts)
     columns = {
-        "reason": pandas.array([f"{region.evidence.doubt}.".capitalize() for _, region in places], "str"),
-        "trees": np.array([region.evidence.count for _, region in places], np.int32),
+        "reason": pandas.array([f"{region.evidence.doubt}.".capitalize() for region, _ in places], "str"),
+        "trees": np.array([region.evidence.count for region, _ in places], np.int32),
     }
-    shapes = [polygons(count.shape_to_map(region.shape.intersection(count.searched), crs)) for count, region in places]
-    return geopandas.GeoDataFrame(columns, geometry=shapes, crs=crs)
+    return geopandas.GeoDataFrame(columns, geometry=[shape for _, shape in places], crs=counts[0].mosaic.grid.crs)
 
 
 def preview_png(count: Count) -> bytes:
@@ -156,6 +164,10 @@ def record(counts: Sequence[Count], detector: Detector, failed: Sequence[str] = 
         "settings": settings,
         "failed": list(failed),
         "rasters": [_describe_raster(count, crs) for count in counts],
+        "doubtful": [
+            {"reason": region.evidence.doubt, "ground_wkt": shapely.to_wkt(shape, rounding_precision=8)}
+            for region, shape in _doubtful_places(counts)
+        ],
         "searched_wkt": shapely.to_wkt(polygons(searched), rounding_precision=8),
     }
 

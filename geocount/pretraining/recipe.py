@@ -71,7 +71,7 @@ def card_after(start: Card, recipe: Recipe, data: Path) -> Card:
     return replace(
         start,
         scenes=(*start.scenes, *(scene for scene in scenes if scene not in start.scenes)),
-        resolution_m=0.35,
+        resolution_m=0.4,
         measures_crowns=True,
         classes=("palm", "other"),
         foundation=foundation.NAME if recipe.crops else None,
