@@ -30,8 +30,9 @@ from geocount.synthetic.fields import Field, blot, rectangles, true_field
 from geocount.training.data.dataset import load_dataset
 from geocount.training.data.prepare import to_scene
 from geocount.training.data.splits import spatial_folds
+from geocount.training.finder import Finder
 from geocount.training.localizer import localizer_f1
-from geocount.training.selection import find_trees, sweep
+from geocount.training.selection import sweep
 
 MINUTES, RESOLUTION_M = 5, 0.25
 RESNET = "--init imagenet --encoder tu-resnet18.a1_in1k"
@@ -126,12 +127,22 @@ def swift() -> None:
     def best_f1(model: Model) -> str:
         size = Length(model.card.resolution_m, "m")
         scenes = [to_scene(own, Resampled.at(open_mosaic([own.header], model.card.bands), size)) for own in validation]
-        return f"{rates(sweep(scenes, find_trees(model, scenes, 0, 'auto'), 6))[:, 2].max():.3f}"
+        return f"{rates(sweep(scenes, Finder('auto').find(model, scenes, 0), 6))[:, 2].max():.3f}"
 
     header("Hard samples", "Seed", "F1 on urban/val", "With the learned localizer")
     for seed in (0, 1):
         for share in (0, 0.5):
-            options = ("--within", "6m", "--steps", 300, "--seed", seed, "--set=checks=1", f"--set=hard_share={share}")
+            options = (
+                "--init=bundled",
+                "--within",
+                "6m",
+                "--steps",
+                300,
+                "--seed",
+                seed,
+                "--set=checks=1",
+                f"--set=hard_share={share}",
+            )
             geocount("train", tiles / "train", "--val", tiles / "val", *options, "-o", run)
             with mock.patch("geocount.methods.swift.convergence", learned):
                 with_learned = best_f1(load_model(run))

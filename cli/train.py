@@ -37,6 +37,7 @@ set_option = click.option(
 @click.option(
     "--area", metavar="POLYGONS|all", help="The fully labelled ground.  [default: worked out from the labels]"
 )
+@click.option("--class-field", metavar="COLUMN", help="Learn the classes in this column of the labels.")
 @click.option(
     "--val", metavar="DATA", multiple=True, help="Validation rasters.  [default: part of the labelled ground]"
 )
@@ -47,8 +48,8 @@ set_option = click.option(
 @click.option("--encoder", metavar="NAME", help="An smp encoder, with --init imagenet or scratch.")
 @click.option(
     "--init",
-    metavar="bundled|imagenet|scratch|MODEL",
-    help="Weights to start from; imagenet downloads them.  [default: bundled; imagenet for cedirnet and centernet]",
+    metavar="large|bundled|imagenet|scratch|MODEL",
+    help="Weights to start from; imagenet downloads them.  [default: large; imagenet for cedirnet and centernet]",
 )
 @click.option(
     "--resolution",
@@ -78,7 +79,9 @@ def train(data: tuple[str, ...], val: tuple[str, ...], changes: tuple[str, ...],
     run = Path(metrics["model"]).parent
     lines = (
         describe(metrics["scores"]),
+        *(f"  {name}: F1 {own['f1']:.3f}" for name, own in metrics["class_scores"].items()),
         metrics["scored_on"],
+        *filter(None, [metrics["comparison"]]),
         "",
         f"Trained in {metrics['seconds']:.0f} s; see {run / 'report.html'}",
         f'Use it with: geocount detect RASTER -o trees.gpkg --model "{run}"',

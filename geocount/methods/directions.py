@@ -43,7 +43,7 @@ def balanced_weights(near: Nearest, labelled: Mask, cutoff_px: float) -> Array:
     """The objects share a weight of 1 equally, whatever their size, and the background shares another."""
     close = labelled & (near.distance_px < cutoff_px)
     background, owners = labelled & ~close, near.owner[close]
-    weights: Array = (background / max(background.sum(), 1)).astype(np.float32)
+    weights: Array = (background / max(int(background.sum()), 1)).astype(np.float32)
     sizes = np.bincount(owners)
     weights[close] = 1 / (np.count_nonzero(sizes) * sizes[owners])
     return weights

@@ -2,41 +2,34 @@
 
 import ast
 import math
-import re
-from itertools import islice
+from itertools import dropwhile
 from pathlib import Path
 
 import numpy as np
 
 from geocount.arrays import Array
 from geocount.errors import InputError
-from geocount.labels.files import read_text
-from geocount.vector.tables import DELIMITERS, parse_number, table_rows
+from geocount.vector.tables import Row, parse_number, read_table, read_text
 
 _MAX_LIST_CHARACTERS = 100_000
 
 
 def read_point_lists(path: Path) -> dict[str, Array]:
     """Each image's (x, y) points, from rows of a file name, a count and a list of (y, x)."""
-    text, wanted = read_text(path), ("filename", "count", "locations")
-    for delimiter in DELIMITERS:
-        rows = table_rows(text, delimiter, path)
-        names = next((own for _, cells in rows if {*wanted} <= {*(own := [cell.lower() for cell in cells])}), None)
-        if names:
-            break
-    else:
+    wanted = ("filename", "count", "locations")
+    table = read_table(path, lambda names: {*wanted} <= {*names})
+    if not table.header:
         raise InputError(f"{path} lacks the columns {','.join(wanted)}; save it as UTF-8 with that header.")
+    columns = [table.names.index(name) for name in wanted]
     lists: dict[str, Array] = {}
-    for line, cells in rows:
-        if [cell.lower() for cell in cells] == names:
-            continue
+    for line, cells in table.rows:
+        name, count, locations = (cells[column] for column in columns)
         try:
-            name, count, locations = (cells[names.index(column)] for column in wanted)
             if not name or name in lists or len(locations) > _MAX_LIST_CHARACTERS:
                 raise ValueError
             pairs = ast.literal_eval(locations)
             points = np.array(pairs, float).reshape(len(pairs), 2)
-            if len(points) != parse_number(count) or not np.isfinite(points).all():
+            if len(points) != table.number(count) or not np.isfinite(points).all():
                 raise ValueError
         except ValueError, SyntaxError, TypeError, IndexError, OverflowError, RecursionError, MemoryError:
             raise InputError(
@@ -66,30 +59,27 @@ def read_boxes(path: Path) -> Array:
 
 def read_tree_list(path: Path) -> Array:
     """(x, y) points from the columns that a header names so, or else from the last two."""
-    text = read_text(path)
-    # Commas come after the delimiters that leave room for decimal commas.
-    for delimiter in (";", "\t", "|", ",", " "):
-        rows = [cells for _, cells in table_rows(text[:20_000], delimiter, path)]
-        if any(sum(_numeric(cells)) >= 2 for cells in rows):
-            break
-    else:
+    table = read_table(path, lambda names: "x" in names or "y" in names)
+    rows = table.rows if table.header else list(dropwhile(_is_heading, table.rows))
+    if not rows or sum(_numeric(rows[0].cells)) < 2:
         raise InputError(f"{path} holds no coordinates; give a row for each tree that ends in its x and y.")
-    first = next(at for at, cells in enumerate(rows) if any(_numeric(cells)))
-    names = [name.lower() for name in rows[first - 1]] if first else []
-    width = max(at + 1 for cells in (names, rows[first]) for at, cell in enumerate(cells) if cell)
-    columns = [names.index("x"), names.index("y")] if {"x", "y"} <= {*names} else [width - 2, width - 1]
-    if ("x" in names) != ("y" in names):
+    if table.header and not {"x", "y"} <= {*table.names}:
         raise InputError(f"{path} names only one of the columns x and y; give both.")
-    points, kinds = [], _numeric(rows[first][:1])
-    for line, cells in islice(table_rows(text, delimiter, path), first, None):
-        words = [cells[column] if column < len(cells) else "" for column in columns]
-        # A total under the table starts with a word, and "15,000" may be either of two numbers.
-        grouped = r"\d{1,3},\d{3}|\d{1,3}\.\d{3}" if delimiter == ";" else r"\d{1,3},\d{3}"
-        unclear = _numeric(cells[:1]) != kinds or any(re.fullmatch(grouped, word) for word in words)
-        if unclear or any(cells[width:]) or not all(_numeric(words)):
+    width = len(table.header) or max(at + 1 for at, cell in enumerate(rows[0].cells) if cell)
+    columns = [table.names.index("x"), table.names.index("y")] if table.header else [width - 2, width - 1]
+
+    points, first_is_number = [], _numeric(rows[0].cells[:1])
+    for line, cells in rows:
+        point = [table.number(cells[column]) if column < len(cells) else math.nan for column in columns]
+        is_total = _numeric(cells[:1]) != first_is_number  # which starts with a word
+        if is_total or any(cells[width:]) or not math.isfinite(sum(point)):
             raise InputError(f"{path} cannot be read on line {line}; give each tree's x and y as plain numbers.")
-        points.append([parse_number(word) for word in words])
+        points.append(point)
     return np.asarray(np.add(points, 0.5))
+
+
+def _is_heading(row: Row) -> bool:
+    return not any(_numeric(row.cells))
 
 
 def _numeric(cells: list[str]) -> list[bool]:

@@ -17,6 +17,7 @@ from geocount.raster.sources import Source, is_raster_name, open_dataset, readin
 from geocount.training.data.dataset import Labelled
 from geocount.training.data.scene import Scene
 from geocount.training.data.splits import Split
+from geocount.vector.areas import polygons
 
 _ROI_SIDE_PX = 2048
 
@@ -86,7 +87,7 @@ def read_trees(recipe: Recipe, root: Path) -> Labelled:
     return Labelled(header, points_px[inside], _valid_ground(roi, extent) if roi.exists() else shapely.box(*extent))
 
 
-def _valid_ground(path: Path, extent: Box) -> shapely.Geometry:
+def _valid_ground(path: Path, extent: Box) -> shapely.MultiPolygon:
     """The black of a mask of any size that spans `extent`."""
     source = Source(str(path))
     with open_dataset(source) as dataset, reading(source, Box(0, 0, dataset.width, dataset.height)):
@@ -96,4 +97,4 @@ def _valid_ground(path: Path, extent: Box) -> shapely.Geometry:
         raise InputError(f"{path} marks no ground as valid; valid ground is black.")
     scale = Affine.scale(extent.width / width, extent.height / height)
     shapes = features.shapes(valid.view(np.uint8), valid, transform=scale)
-    return shapely.MultiPolygon([shapely.geometry.shape(shape) for shape, _ in shapes])
+    return polygons([shapely.geometry.shape(shape) for shape, _ in shapes])

@@ -3,13 +3,13 @@
 import threading
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import cv2
 import numpy as np
 import shapely
 
 from geocount.arrays import Array
+from geocount.points.detections import Detections
 from geocount.points.matching import index
 from geocount.raster.grid import PLAIN, Box, Grid
 from geocount.raster.header import read_header
@@ -52,7 +52,7 @@ class Picture:
 class OneTile(Tiling):
     """The whole image, padded evenly to sides that every network takes."""
 
-    def chunks(self, extent: Box, *, striped: bool = False, area_px: Any = None) -> list[Chunk]:
+    def chunks(self, extent: Box, *, striped: bool = False, area_px: shapely.Geometry | None = None) -> list[Chunk]:
         across, down = -extent.width % _MULTIPLE_PX, -extent.height % _MULTIPLE_PX
         box = Box(*map(int, np.add(extent, (-(across // 2), -(down // 2), across - across // 2, down - down // 2))))
         return [Chunk((Tile(box, extent),))]
@@ -88,10 +88,11 @@ def mirrored(scene: Scene, margin_px: int) -> Scene:
     return replace(scene, image=image, ground_px=shapely.box(*image.grid.box))
 
 
-def unmirrored(found: Array, extent: Box, margin_px: int) -> Array:
-    """Bring rows of (x, y, score) from a mirrored scene back onto `extent`, without their mirror images."""
-    found, size = found - (margin_px, margin_px, 0), np.array(extent[2:])
-    inside = extent.holds(found)
-    outside = found[~inside & extent.grow(_FURTHEST_PX).holds(found)]
-    outside[:, :2] = size - np.abs(size - np.abs(outside[:, :2]))
-    return np.concatenate([found[inside], outside[index(found[inside, :2]).query(outside[:, :2])[0] > _TWIN_PX]])
+def unmirrored(found: Detections, extent: Box, margin_px: int) -> Detections:
+    """Bring the points of a mirrored scene back onto `extent`, without their mirror images."""
+    found, size = found.shifted((-margin_px, -margin_px)), np.array(extent[2:])
+    inside = found[extent.holds(found.xy)]
+    outside = found[~extent.holds(found.xy) & extent.grow(_FURTHEST_PX).holds(found.xy)]
+    reflected = replace(outside, xy=size - np.abs(size - np.abs(outside.xy)))
+    has_no_twin = np.asarray(index(inside.xy).query(reflected.xy)[0]) > _TWIN_PX
+    return Detections.concatenate([inside, reflected[has_no_twin]])

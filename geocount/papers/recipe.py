@@ -10,15 +10,18 @@ from typing import Any
 
 from geocount.errors import InputError, reason
 from geocount.evaluation.published import METRICS
-from geocount.labels.files import read_text
 from geocount.methods import METHODS, check_method
 from geocount.options import PathArg
 from geocount.training.hyperparameters import Hyperparameters
 from geocount.tunables import Between, check_keys, keys_of, tunable, tuned
+from geocount.vector.tables import read_text
 
 MAX_CANDIDATES = 64
 SCORES = ("precision", "recall", "f1", "mae", "rmse", "mape_percent", "average_hausdorff")
 _FOLDER = Path(__file__).parents[1] / "recipes"
+
+# A line of a table of results: its `name`, perhaps its `within`, and any of the `SCORES`.
+type ScoreRow = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,7 @@ class Recipe:
     name: str
     method: str
     settings: dict[str, list[Any]] = field(default_factory=dict)
-    published: tuple[dict[str, Any], ...] = ()
+    published: tuple[ScoreRow, ...] = ()
     layout: str = tunable("points", "points", "boxes", "trees")
     folders: str = tunable("", str)
     image: str = tunable("", str)
@@ -93,7 +96,7 @@ def load_recipe(location: PathArg, method: str | None, changes: Mapping[str, Any
     return tuned(Recipe(path.stem, method, settings, _published_rows(published, path)), own)
 
 
-def _published_rows(rows: Any, path: Path) -> tuple[dict[str, Any], ...]:
+def _published_rows(rows: Any, path: Path) -> tuple[ScoreRow, ...]:
     def sound(row: Any) -> bool:
         return (
             isinstance(row, dict)

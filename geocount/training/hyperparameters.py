@@ -5,7 +5,10 @@ from dataclasses import dataclass, replace
 
 from geocount.tunables import Between, tunable
 
-_WARM_UP_SHARE = 0.08
+# The linear schedule rises for this share of the training, from this share of the rate.
+_WARM_UP_SHARE, _FIRST_RATE_SHARE = 0.08, 0.02
+# The published schedules: the power of "poly", and where "steps" falls to a tenth.
+_POLY_POWER, _STEPS_AT = 0.9, (0.65, 0.85)
 
 
 @dataclass(frozen=True)
@@ -30,11 +33,12 @@ class Hyperparameters:
     def rate_share(self, done: float) -> float:
         """The share of the full learning rate, when `done` of the training lies behind."""
         if self.decay == "linear":
-            return min(0.02 + done / _WARM_UP_SHARE, (1 - done) / (1 - _WARM_UP_SHARE), 1)
+            return min(_FIRST_RATE_SHARE + done / _WARM_UP_SHARE, (1 - done) / (1 - _WARM_UP_SHARE), 1)
         if self.epochs:  # the published rates hold for a whole epoch
             done = math.floor(done * self.epochs + 1e-9) / self.epochs
-        shares = {"poly": math.pow(1 - done, 0.9), "steps": 0.1 ** ((done >= 0.65) + (done >= 0.85)), "constant": 1}
-        return shares[self.decay]
+        if self.decay == "poly":
+            return math.pow(1 - done, _POLY_POWER)
+        return math.pow(0.1, sum(done >= at for at in _STEPS_AT)) if self.decay == "steps" else 1
 
 
 _TABERNIK = Hyperparameters("adam", 1e-4, "poly", 0, augmentation="jitter", hard_share=0.5, selection="f1")

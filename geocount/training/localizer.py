@@ -17,7 +17,8 @@ from geocount.points.matching import match
 from geocount.synthetic.fields import Field
 from geocount.training.data.passes import Passes, Sample
 from geocount.training.hyperparameters import Hyperparameters
-from geocount.training.loop import Epoch, Objective, Schedule, fit
+from geocount.training.loop import Objective, Schedule, fit
+from geocount.training.result import Epoch
 
 
 def train_localizer(

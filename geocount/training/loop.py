@@ -1,16 +1,18 @@
 """The training loop, shared by every method."""
 
-import itertools
 import json
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
+from dask.system import CPU_COUNT
 from safetensors import safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
@@ -21,6 +23,10 @@ from geocount.files import write_bytes
 from geocount.methods import Peaks
 from geocount.training.data.passes import Passes, Sample
 from geocount.training.hyperparameters import Hyperparameters
+from geocount.training.result import Epoch
+
+# A GPU learns a batch faster than one thread makes it. Past this many, the threads only wait for each other.
+_MOST_SAMPLERS = 8
 
 
 @dataclass(frozen=True)
@@ -45,16 +51,6 @@ class Schedule:
     hyperparameters: Hyperparameters
 
 
-@dataclass(frozen=True)
-class Epoch:
-    """The training between two checks. `done` runs from 0 to 1, and `model_file` lies in the stage's folder."""
-
-    step: int
-    done: float
-    loss: float
-    model_file: str
-
-
 def fit(
     network: nn.Module,
     objective: Objective,
@@ -67,6 +63,8 @@ def fit(
     folder.mkdir(exist_ok=True)
     hyperparameters = schedule.hyperparameters
     network.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+    if device.type == "mps":
+        feed_norms_contiguously(network)
     optimizer = _optimizer(network, hyperparameters, device)
     scaler = torch.amp.GradScaler(device.type, enabled=fast_dtype(device) == torch.float16)
     checkpoint = folder / "checkpoint.safetensors"
@@ -74,43 +72,57 @@ def fit(
     yield from epochs
 
     step, done = (epochs[-1].step, epochs[-1].done) if epochs else (0, 0.0)
-    pause_s, batches = 0.0, _batches(objective, step)
-    while done < 1:
-        # Time is shared out afresh for each epoch, less what validating the ones to come will take.
-        started, done_before, losses = time.monotonic(), done, []
-        epochs_left = math.ceil((1 - done) * hyperparameters.checks - 1e-9)
-        budget_s = max(schedule.deadline - started - pause_s * epochs_left, 1e-3)
-        while done < 1 - (epochs_left - 1) / hyperparameters.checks:
-            optimizer.param_groups[0]["lr"] = schedule.learning_rate * hyperparameters.rate_share(done)
-            optimizer.zero_grad()
-            with torch.random.fork_rng([device] * (device.type == "cuda")):
-                torch.manual_seed(step)  # dropout, too, is the same in a resumed run
-                losses.append(_learn(network, objective, step, next(batches), hyperparameters.piece, device, scaler))
-            scaler.step(optimizer)
-            scaler.update()
+    validation_s = 0.0
+    sampler_count = 1 if device.type == "cpu" else min(CPU_COUNT, _MOST_SAMPLERS)
+    with closing(batches_from(step, objective, sampler_count)) as batches:
+        while done < 1:
+            # Time is shared out afresh for each epoch, less what validating the ones to come will take.
+            started, done_before, losses = time.monotonic(), done, []
+            epochs_left = math.ceil((1 - done) * hyperparameters.checks - 1e-9)
+            budget_s = max(schedule.deadline - started - validation_s * epochs_left, 1e-3)
+            while done < 1 - (epochs_left - 1) / hyperparameters.checks:
+                optimizer.param_groups[0]["lr"] = schedule.learning_rate * hyperparameters.rate_share(done)
+                optimizer.zero_grad()
+                samples = next(batches)
+                with torch.random.fork_rng([device] * (device.type == "cuda")):
+                    torch.manual_seed(step)  # dropout, too, is the same in a resumed run
+                    losses.append(_learn(network, objective, step, samples, hyperparameters.piece, device, scaler))
+                scaler.step(optimizer)
+                scaler.update()
+                step += 1
+                by_clock = done_before + (1 - done_before) * (time.monotonic() - started) / budget_s
+                done = min(1, max(step / schedule.steps, by_clock))
+                on_step(done)
+
+            paused = time.monotonic()
+            epoch = Epoch(step, done, float(torch.stack(losses).mean()), f"step-{step}.safetensors")
+            if not math.isfinite(epoch.loss):
+                raise GeocountError(
+                    "Training diverged; run it again with another --seed or --encoder, or a lower rate."
+                )
+            write_bytes(folder / epoch.model_file, objective.to_bytes())
+            epochs.append(epoch)
+            _save(checkpoint, network, optimizer, objective.passes, epochs)
+            yield epoch
+            validation_s = time.monotonic() - paused
+
+
+def feed_norms_contiguously(network: nn.Module) -> None:
+    """On Apple's GPUs, a batch norm's gradients for channels-last input have been silently wrong (pytorch#175189)."""
+    for module in network.modules():
+        if isinstance(module, nn.BatchNorm2d):
+            module.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
+
+
+def batches_from(step: int, objective: Objective, thread_count: int) -> Generator[list[Sample]]:
+    """Each step's samples in turn. Those of the coming steps are made on other threads meanwhile."""
+    coming: deque[Future[list[Sample]]] = deque()
+    with ThreadPoolExecutor(thread_count, "geocount-sampler") as pool:
+        while True:
+            samples = coming.popleft().result() if coming else objective.samples(step)
             step += 1
-            by_clock = done_before + (1 - done_before) * (time.monotonic() - started) / budget_s
-            done = min(1, max(step / schedule.steps, by_clock))
-            on_step(done)
-
-        paused = time.monotonic()
-        epoch = Epoch(step, done, float(torch.stack(losses).mean()), f"step-{step}.safetensors")
-        if not math.isfinite(epoch.loss):
-            raise GeocountError("Training diverged; run it again with another --seed or --encoder, or a lower rate.")
-        write_bytes(folder / epoch.model_file, objective.to_bytes())
-        epochs.append(epoch)
-        _save(checkpoint, network, optimizer, objective.passes, epochs)
-        yield epoch
-        pause_s = time.monotonic() - paused
-
-
-def _batches(objective: Objective, first: int) -> Iterator[list[Sample]]:
-    """Each step's samples, made on another thread while the step before is learnt."""
-    coming: Future[list[Sample]] | None = None
-    with ThreadPoolExecutor(1, "geocount-sampler") as pool:
-        for step in itertools.count(first):
-            samples = coming.result() if coming else objective.samples(step)
-            coming = pool.submit(objective.samples, step + 1) if objective.passes.known_ahead(step + 1) else None
+            while len(coming) < thread_count and objective.passes.known_ahead(step + len(coming)):
+                coming.append(pool.submit(objective.samples, step + len(coming)))
             yield samples
 
 

@@ -11,18 +11,20 @@ from geocount.training.hyperparameters import DEFAULT_HYPERPARAMETERS, Hyperpara
 from geocount.tunables import check_keys, keys_of, tuned
 
 MAX_FOLDS = 20
+# Kept back from --minutes, for the start-up, the last validation and the report.
+_SPARE_SHARE, _SPARE_S = 0.02, 7
 
 
 @dataclass(frozen=True)
 class Settings:
     method: str
-    folds: int | None
-    protocol: str
-    minutes: float | None
-    steps: int | None
-    augment: float
-    seed: int
-    device: str
+    folds: int | None = None
+    protocol: str = "spatial"
+    minutes: float | None = None
+    steps: int | None = None
+    augment: float = 1.0
+    seed: int = 0
+    device: str = "auto"
     # To the method's options and to its hyperparameters.
     changes: dict[str, Any] = field(default_factory=dict)
 
@@ -58,5 +60,5 @@ class Settings:
         return self.protocol == "published"
 
     def deadline(self, started: float) -> float:
-        """When training must end. What is kept back covers start-up, the last validation and the report."""
-        return started + 0.98 * 60 * self.minutes - 7 if self.minutes else math.inf
+        """When training must end, on the monotonic clock."""
+        return started + (1 - _SPARE_SHARE) * 60 * self.minutes - _SPARE_S if self.minutes else math.inf

@@ -4,142 +4,138 @@ import copy
 import logging
 import math
 import time
-from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import Any, Self
+from dataclasses import dataclass, replace
 
 import numpy as np
+from torch import nn
 
-from geocount.arrays import Array
-from geocount.detection.seams import Seams
 from geocount.engines.devices import find_devices
 from geocount.errors import InputError
 from geocount.methods.localizer import FAINTEST_PEAK
 from geocount.model.card import Card
 from geocount.model.file import Model, load_model, pack_model
 from geocount.model.network import forward, method_of, to_model
-from geocount.progress import Progress
-from geocount.raster.tiling import Tiling
+from geocount.points.detections import Detections
+from geocount.training.cards import own_threshold, with_best_size, with_threshold
+from geocount.training.data.batches import Batches, Parent
 from geocount.training.data.sampler import Sampler
 from geocount.training.data.scene import Scene, count_labels
 from geocount.training.data.splits import Split
-from geocount.training.loop import Epoch, Objective, Schedule, fit
+from geocount.training.finder import Finder
+from geocount.training.loop import Objective, Schedule, fit
 from geocount.training.output.run_folder import RunFolder
+from geocount.training.result import Contest, HeldOut, History, TrainingResult
 from geocount.training.selection import (
-    Choice,
+    Score,
     choose_by_f1,
     choose_by_hausdorff,
     choose_epoch,
     choose_threshold,
-    find_trees,
     published_grid,
     sweep,
 )
 from geocount.training.settings import Settings
-from geocount.training.start import Initial
+from geocount.training.start import Start
 
 logger = logging.getLogger(__name__)
 
+_STEPS_PER_CUBE_ROOT = 100
 # With a time limit and no step limit, more steps than this many times the default only overfit.
 _LONGEST = 8
+# Encoding a crop costs as much as learning from it three times. So each is learnt from this often, and no more
+# are drawn than can be kept.
+_USES_OF_A_CROP, _MOST_CROPS = 6, 4000
 
 
 def default_steps(label_count: int) -> int:
-    return round(100 * math.cbrt(label_count))
-
-
-@dataclass
-class Stage:
-    """One network's training: its epochs, and what each found on the validation ground."""
-
-    name: str
-    split: Split
-    folder: Path
-    epochs: list[Epoch] = field(default_factory=list)
-    found: list[list[Array]] = field(default_factory=list)
-    choices: list[Choice] = field(default_factory=list)
-    chosen: int = -1
-    threshold: float = 0.0
-    merit: float = 0.0
-    tested: list[Array] = field(default_factory=list)
-
-    def to_json(self) -> dict[str, Any]:
-        history = [{"step": epoch.step, "loss": epoch.loss} for epoch in self.epochs]
-        for entry, choice in zip(history, self.choices, strict=False):
-            entry |= {"validation_f1": choice.f1, "validation_bias_percent": choice.bias_percent}
-        labels = {role: count_labels(scenes) for role, scenes in vars(self.split).items()}
-        chosen = {"step": self.epochs[self.chosen].step, "threshold": self.threshold}
-        return {"name": self.name, "labels": labels, **chosen, "epochs": history}
-
-
-@dataclass(frozen=True)
-class TrainingResult:
-    """`found` holds, for each of `scenes`, rows of (x, y, score, stage) that no training on that ground shaped.
-
-    `curve` holds hits, misses and false alarms at each threshold.
-    """
-
-    model: Model
-    stages: list[Stage]
-    scenes: list[Scene]
-    found: list[Array]
-    curve: Array
-
-    @classmethod
-    def on_ground(
-        cls, model: Model, stages: list[Stage], scenes: list[Scene], found: list[Array], curve: Array
-    ) -> Self:
-        """Leaves out the scenes that have no ground to score."""
-        kept = [at for at, scene in enumerate(scenes) if not scene.ground_px.is_empty]
-        return cls(model, stages, [scenes[at] for at in kept], [found[at] for at in kept], curve)
+    return round(_STEPS_PER_CUBE_ROOT * math.cbrt(label_count))
 
 
 @dataclass(frozen=True)
 class Trainer:
-    """`within` is in the scenes' unit; `deadline` is on the monotonic clock, or infinite."""
+    """Trains copies of `network`, which holds the weights of `start`.
+
+    `within` is in the scenes' unit, and `deadline` is on the monotonic clock, or infinite.
+    """
 
     card: Card
-    run: RunFolder
-    within: float
-    deadline: float
+    start: Start
+    network: nn.Module
     settings: Settings
-    progress: Progress
-    # None: the model's own.
-    tiling: Tiling | None = None
-    seams: Seams | None = None
-    # Tells apart the stages of several trainers in one run.
+    run: RunFolder
+    finder: Finder
+    within: float
+    deadline: float = math.inf
+    # Tells apart the networks of several trainers in one run.
     title: str = ""
 
-    def train(self, split: Split, initial: Initial) -> TrainingResult:
+    def train_and_validate(self, split: Split) -> TrainingResult:
+        """The result is the starting model if that does better on the validation ground."""
         check_split(split, "The labels")
-        stage = self.stage("training", split, initial, share_of_time=1)
-        model, found = self.model(stage), stage.found[stage.chosen]
+        scenes = split.validation
+        start_found = self._start_found(scenes)
+        history = self.train("training", split)
+        model, threshold, found = self.model(history), history.threshold, history.found[history.chosen]
         if self.settings.hyperparameters.selection == "hausdorff":  # which was judged under another cut
-            found = self.find(model, split.validation)
-        kept = [np.insert(points[points[:, 2] >= stage.threshold], 3, 0, axis=1) for points in found]
-        curve = sweep(split.validation, found, self.within)
-        return TrainingResult.on_ground(model, [stage], split.validation, kept, curve)
+            found = self.find(model, scenes)
 
-    def stage(
-        self, name: str, split: Split, initial: Initial, share_of_time: float, share_of_steps: float = 1
-    ) -> Stage:
+        contest, kept_start = None, False
+        if self.start.model and start_found:
+            start_threshold = own_threshold(self.start.model.card, Detections.concatenate(start_found))
+            contest = Contest(self._score(scenes, start_found, start_threshold), self._score(scenes, found, threshold))
+            kept_start = not contest.improved and self.card.classes == self.start.model.card.classes
+            if kept_start:
+                model = self.start.unchanged({**self.card.provenance, "steps": 0})
+                threshold, found = start_threshold, start_found
+                self.run.keep(model)
+
+        held_out = [
+            HeldOut(scene, trees, np.zeros(len(trees), int))
+            for scene, trees in zip(scenes, (own.above(threshold) for own in found), strict=True)
+            if not scene.ground_px.is_empty
+        ]
+        curve = sweep(scenes, found, self.within)
+        return TrainingResult(model, threshold, [history], held_out, curve, contest, kept_start)
+
+    def _start_found(self, scenes: list[Scene]) -> list[Detections] | None:
+        """What the starting model finds, if it could count this imagery as the user has asked."""
+        parent = self.start.model
+        if not parent or not self.card.best_size_px or not set(parent.card.bands) <= set(self.card.bands):
+            return None
+        # The network is the parent's, with any further bands silent.
+        return self.find(to_model(replace(self.card, spacing_px=parent.card.spacing_px), self.network), scenes)
+
+    def _score(self, scenes: list[Scene], found: list[Detections], threshold: float) -> Score:
+        return Score.of(threshold, sweep(scenes, found, self.within, np.array([threshold]))[0])
+
+    def train(self, name: str, split: Split, share_of_time: float = 1, share_of_steps: float = 1) -> History:
         """Train one network. `share_of_time` is of the time that is left."""
-        settings, now = self.settings, time.monotonic()
+        card, settings, hyperparameters = self.card, self.settings, self.settings.hyperparameters
         name = f"{self.title} {name}".strip()
-        stage = Stage(name, split, self.run.work / name.replace(" ", "-"), threshold=self.card.threshold)
-        card, hyperparameters, method = (
-            self.card,
-            settings.hyperparameters,
-            method_of(self.card),
-        )
+        history = History(name, split, self.run.work / name.replace(" ", "-"), card.threshold)
+        network, device = copy.deepcopy(self.network), find_devices(settings.device)[0]
+
         sampler = Sampler(split.training, card, hyperparameters, settings.augment, settings.seed)
-        usual = default_steps(count_labels(split.training)) * (_LONGEST if settings.minutes else 1)
-        usual = hyperparameters.epochs * sampler.passes.steps if hyperparameters.epochs else usual
-        steps = max(1, round((settings.steps or usual) * share_of_steps))
-        schedule = Schedule(steps, now + (self.deadline - now) * share_of_time, initial.learning_rate, hyperparameters)
-        network, device = copy.deepcopy(initial.network), find_devices(settings.device)[0]
+        usual_steps = default_steps(count_labels(split.training))
+        if hyperparameters.epochs:
+            steps = settings.steps or hyperparameters.epochs * sampler.passes.steps
+        else:
+            steps = settings.steps or usual_steps * (_LONGEST if settings.minutes else 1)
+        if card.foundation:
+            crop_count = (settings.steps or usual_steps) * sampler.batch_size // _USES_OF_A_CROP
+            sampler.limit(min(max(crop_count, sampler.batch_size), _MOST_CROPS))
+        now = time.monotonic()
+        schedule = Schedule(
+            max(1, round(steps * share_of_steps)),
+            now + (self.deadline - now) * share_of_time,
+            hyperparameters.rate or self.start.learning_rate,
+            hyperparameters,
+        )
+
+        method = method_of(card)
+        parent = Parent.of(self.start.model, self.network, card, device)
         objective = Objective(
-            sampler.batch,
+            Batches(sampler, method, parent, self.finder.encoder),
             sampler.passes,
             lambda network, pixels, dtype, tokens: forward(network, pixels, card, dtype, tokens),
             method.loss,
@@ -148,44 +144,49 @@ class Trainer:
         )
         # A later fold's early epochs are no better than the first fold's last.
         keeps_models = not self.run.kept_model
-        with self.progress.stage(name.capitalize()) as bar:
-            for epoch in fit(network, objective, schedule, device, stage.folder, bar.reach):
-                stage.epochs.append(epoch)
+        with self.finder.progress.stage(name.capitalize()) as stage:
+            for epoch in fit(network, objective, schedule, device, history.folder, stage.reach):
+                history.epochs.append(epoch)
                 if split.validation:
-                    self._validate(stage)
-                    bar.note = f"validation F1 {stage.choices[-1].f1:.3f}"
+                    self._validate(history)
+                    stage.note = f"validation F1 {history.scores[-1].f1:.3f}"
                 if keeps_models:
-                    self.run.keep(self.model(stage))
-        return stage
+                    self.run.keep(self.model(history))
+        return history
 
-    def _validate(self, stage: Stage) -> None:
+    def _validate(self, history: History) -> None:
         """Score the newest epoch as it would ship, in half precision, and choose again."""
-        epoch, scenes = stage.epochs[-1], stage.split.validation
-        model, rule = load_model(stage.folder / epoch.model_file), self.settings.hyperparameters.selection
+        epoch, scenes = history.epochs[-1], history.split.validation
+        model, rule = load_model(history.folder / epoch.model_file), self.settings.hyperparameters.selection
         if rule == "hausdorff" and "cut" in model.card.options:  # as published, whichever cut is to be used
             model = replace(model, card=replace(model.card, options={**model.card.options, "cut": "otsu"}))
-        stage.found.append(found := self.find(model, scenes))
+        found = self.find(model, scenes)
         if rule == "balanced":
-            choice = choose_threshold(sweep(scenes, found, self.within))
+            score = choose_threshold(sweep(scenes, found, self.within))
         elif rule == "f1":
-            choice = choose_by_f1(scenes, found, self.within, published_grid(self.card))
+            score = choose_by_f1(scenes, found, self.within, published_grid(self.card))
         else:
-            choice = choose_by_hausdorff(scenes, found, self.within)
-        stage.choices.append(choice)
-        stage.chosen = choose_epoch(stage.choices)
-        stage.threshold, stage.merit = stage.choices[stage.chosen].threshold, stage.choices[stage.chosen].merit
+            score = choose_by_hausdorff(scenes, found, self.within)
+        history.found.append(found)
+        history.scores.append(score)
+        history.chosen = choose_epoch(history.scores)
+        history.threshold = history.scores[history.chosen].threshold
+        history.merit = history.scores[history.chosen].merit
         note = "%s, step %d: loss %.3f; validation F1 %.4f and count %+.1f%% at threshold %.2f."
-        logger.debug(note, stage.name, epoch.step, epoch.loss, choice.f1, choice.bias_percent, choice.threshold)
+        logger.debug(note, history.name, epoch.step, epoch.loss, score.f1, score.bias_percent, score.threshold)
 
-    def model(self, stage: Stage) -> Model:
-        epoch = stage.epochs[stage.chosen]
-        provenance = {**self.card.provenance, "steps": epoch.step}
-        card = replace(self.card, threshold=stage.threshold, provenance=provenance)
-        return pack_model(card, load_model(stage.folder / epoch.model_file).weights())
+    def model(self, history: History) -> Model:
+        """The chosen epoch. If nothing validated it, the trainer's card stands."""
+        epoch = history.epochs[history.chosen]
+        card = replace(self.card, provenance={**self.card.provenance, "steps": epoch.step})
+        if history.found:
+            found = history.found[history.chosen]
+            card = with_best_size(with_threshold(card, history.threshold, Detections.concatenate(found)), found)
+        return pack_model(card, load_model(history.folder / epoch.model_file).weights())
 
-    def find(self, model: Model, scenes: list[Scene]) -> list[Array]:
+    def find(self, model: Model, scenes: list[Scene]) -> list[Detections]:
         margin_px = self.within / min(min(scene.unit_per_px) for scene in scenes)
-        return find_trees(model, scenes, margin_px, self.settings.device, self.tiling, self.seams)
+        return self.finder.find(model, scenes, margin_px)
 
 
 def check_split(split: Split, subject: str) -> None:

@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 
 import geocount
 from geocount.cli.reproduce import reproduce
-from geocount.methods import Truth
 from geocount.model.file import load_model
 from geocount.papers.label_lists import read_boxes, read_point_lists, read_tree_list
 from geocount.papers.layouts import read_pictures, read_trees
 from geocount.papers.pictures import mirrored, unmirrored
 from geocount.papers.recipe import load_recipe, recipe_names
+from geocount.points.detections import Detections
 from geocount.raster.grid import Box
 from geocount.synthetic.plantation import render
 from geocount.training.data.sampler import Sampler
@@ -71,12 +71,9 @@ def test_every_recipe_is_sound_and_named_in_the_help():
         assert name in reproduce.help
         for method in ("cedirnet", "centernet", "whd"):
             recipe = load_recipe(name, method, {})
-            regimes = [
-                Settings(method, None, "published", None, None, 1, 0, "cpu", c).hyperparameters
-                for c in recipe.candidates
-            ]
+            each_one = [Settings(method, changes=c).hyperparameters for c in recipe.candidates]
             assert recipe.published
-            assert all(hyperparameters.epochs for hyperparameters in regimes)
+            assert all(hyperparameters.epochs for hyperparameters in each_one)
     searched = [(own["weight_decay"], own["hard_share"]) for own in load_recipe("sorghum", None, {}).candidates]
     assert searched == [(0, 0), (0, 0.5), (1e-4, 0), (1e-4, 0.5)]
 
@@ -93,12 +90,8 @@ def test_labels_land_on_their_objects(name, side_px, sizes, root):
         load_model().card,
         Hyperparameters(epochs=1, batch=6, crop=64, crop_height=96, augmentation="flips"),
     )
-    samples = Sampler(split.training, card, hyperparameters, 1, 0).batch(0)
-    centres = [
-        sample.inputs[y, x, 0]
-        for sample in samples
-        for x, y in Truth(sample.points_px, sample.labelled, 0).inside_px.astype(int)
-    ]
+    crops = Sampler(split.training, card, hyperparameters, 1, 0).crops(0)
+    centres = [crop.pixels[y, x, 0] for crop in crops for x, y in crop.truth.inside_px.astype(int)]
     assert len(centres) > 6
     assert min(centres) > 200
 
@@ -154,8 +147,8 @@ def test_mirror_images_are_folded_back_or_dropped(root):
     pixels = mirrored(scene, 64).image.read(Box(0, 0, 228, 198)).pixels
     assert pixels[:, :64].any()
     assert (pixels[:, :64] == pixels[:, 127:63:-1]).all()
-    found = np.array([(5, 10, 1), (-5, 10, 1), (-4, 60, 1), (103, 30, 1), (50, -31, 1)], float) + np.array([64, 64, 0])
-    assert unmirrored(found, Box(0, 0, 100, 70), 64)[:, :2].tolist() == [[5, 10], [4, 60], [97, 30]]
+    found = Detections.of(np.add([(5, 10), (-5, 10), (-4, 60), (103, 30), (50, -31)], 64), np.ones(5))
+    assert unmirrored(found, Box(0, 0, 100, 70), 64).xy.tolist() == [[5, 10], [4, 60], [97, 30]]
 
 
 @given(

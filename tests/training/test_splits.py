@@ -6,6 +6,8 @@ import shapely
 from scenes import make_scene
 
 from geocount.model.file import load_model
+from geocount.model.network import method_of
+from geocount.training.data.batches import Batches
 from geocount.training.data.published import published_folds
 from geocount.training.data.sampler import Sampler
 from geocount.training.data.scene import count_labels
@@ -15,7 +17,7 @@ from geocount.vector.areas import burn
 
 
 def batch(scenes, card, augment, step, **hyperparameters):
-    samples = Sampler(scenes, card, Hyperparameters(**hyperparameters), augment, 0).batch(step)
+    samples = Batches(Sampler(scenes, card, Hyperparameters(**hyperparameters), augment, 0), method_of(card))(step)
     return np.stack([sample.inputs for sample in samples]), np.stack([sample.targets for sample in samples])
 
 

@@ -12,6 +12,7 @@ from geocount.arrays import Array, Mask
 from geocount.methods import Truth
 from geocount.points.matching import match
 
+# As published: how many standard deviations above the mean a hard sample lies, and the distance at which a point hits.
 _CUTS = (2, 1, 0.5, 0)
 _WITHIN_PX = 30
 
@@ -70,13 +71,12 @@ class Passes:
             return order.take(np.arange(at * count, (at + 1) * count), mode="wrap")
 
         fresh, hard = turn(self._count, self._fresh_count), self.state["hard"]
-        return np.concatenate(
-            [np.column_stack([fresh, fresh * 0 + number + 1]), hard[turn(len(hard), self._hard_count)]]
-        )
+        fresh_draws = np.full(len(fresh), number + 1)
+        return np.concatenate([np.column_stack([fresh, fresh_draws]), hard[turn(len(hard), self._hard_count)]])
 
     def draws(self, step: int) -> Iterator[tuple[int, np.random.Generator]]:
         """Each of the step's samples, with the generator of its augmentation."""
-        if step % self.steps == 0:
+        if not self.known_ahead(step):
             hard = hard_set(self.state["difficulty"], self._least_share)
             self.state["hard"] = np.column_stack([hard, self.state["draw"][hard]])
         return ((index, np.random.default_rng([self._seed, index, draw, 1])) for index, draw in self._keys(step))

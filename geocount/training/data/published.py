@@ -5,7 +5,6 @@ figures are for comparing with the paper, not for judging a model.
 """
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import shapely
@@ -21,6 +20,8 @@ from geocount.training.data.splits import Split
 MERGE_SHARE = 0.5
 _CLEARANCE_PX = 256
 _VALIDATION_REACH_PX = 768
+# The paper's strip would swallow a small scene whole, so it reaches no further than this share of the scene.
+_MOST_REACH_SHARE = 2 / 15
 
 
 def published_folds(
@@ -40,14 +41,13 @@ def published_folds(
         fewest = np.histogram(scene.labels_px[:, axis], equal_bands(axis))[0].min()
         return round(fewest * count / len(scene.labels_px), 1), np.ptp(boxes[:, axis])
 
-    def cover(chosen: Array) -> Any:
+    def cover(chosen: Array) -> shapely.Geometry:
         return shapely.union_all(shapely.box(*boxes[chosen].T)) if chosen.any() else shapely.MultiPolygon()
 
     axis = max((1, 0), key=balance) if axis is None else axis
     starts, ends, across = boxes[:, axis], boxes[:, axis + 2], boxes[:, 1 - axis]
     from_middle = np.abs(across - (across.min() + across.max()) / 2)
-    # The paper's strip would swallow a small scene whole.
-    in_strip = from_middle <= max(min(reach_px, np.ptp(across) / 7.5), from_middle.min())
+    in_strip = from_middle <= max(min(reach_px, _MOST_REACH_SHARE * np.ptp(across)), from_middle.min())
     folds = []
     for start, end in zip(equal_bands(axis)[:-1], equal_bands(axis)[1:], strict=True):
         pool = (ends <= start - _CLEARANCE_PX) | (starts >= end + _CLEARANCE_PX)

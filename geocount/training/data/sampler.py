@@ -1,6 +1,7 @@
 """Random, augmented crops of the labelled ground."""
 
 import math
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -9,91 +10,94 @@ import shapely
 from geocount.arrays import FILL, Array
 from geocount.methods import Truth
 from geocount.model.card import Card
-from geocount.model.network import method_of
 from geocount.points.matching import index
 from geocount.raster.grid import Box
 from geocount.training.data.augment import random_edge, random_flips, random_jitter, random_look, random_view
-from geocount.training.data.passes import Passes, Sample
-from geocount.training.data.scene import Scene
+from geocount.training.data.passes import Passes
+from geocount.training.data.scene import Scene, mask_of
 from geocount.training.hyperparameters import Hyperparameters
-from geocount.vector.areas import burn
 
 _BATCH_PX = 16 * 128**2
+# A crop is about this many trees across, on the stride that every network takes, and within these sizes.
+_CROP_SPACINGS, _CROP_STEP_PX, _CROP_RANGE_PX = 4, 32, (128, 512)
 # Gives a scene with no trees a share of the crops, as it teaches what a tree is not.
 _BACKGROUND_LABELS = 15
-_EDGE_SHARE = 0.25
+# Half of the crops are drawn near a tree, which may lie this share of the crop from its middle.
+_NEAR_TREE_SHARE, _NEAR_TREE_REACH = 0.5, 0.4
+# A crop's middle stays this share of its size inside the ground's bounds, or the step would be spent on nothing.
+_INSET_SHARE = 0.3
+# So many crops get a made-up edge. The labels reach this many spacings past it, which teaches on which side a cut
+# crown stands.
+_EDGE_SHARE, _PAST_EDGE_SPACINGS = 0.25, 1 / 3
 _TRIES = 20
+_NO_IMAGE, _LABELLED = 0, 2
+
+
+class Crop(NamedTuple):
+    """`pixels` are uint8 (height, width, bands)."""
+
+    pixels: Array
+    truth: Truth
 
 
 class Sampler:
-    """A step's batch depends only on the seed and the step, so a resumed run sees what it would have seen."""
+    """A step's crops depend only on the seed and the step, so a resumed run sees what it would have seen."""
 
     def __init__(
         self, scenes: list[Scene], card: Card, hyperparameters: Hyperparameters, augment: float, seed: int
     ) -> None:
         self._scenes = [scene for scene in scenes if not scene.ground_px.is_empty]
-        self._card, self._regime, self._augment, self._seed = card, hyperparameters, augment, seed
-        self._method, self._tile_px = method_of(card), card.tile_px
-        self.crop_px = (
-            self._tile_px or hyperparameters.crop or int(np.clip(round(4 * card.spacing_px / 32) * 32, 128, 512))
-        )
-        self._size_px = np.array([self.crop_px, self._tile_px or hyperparameters.crop_height or self.crop_px])
+        self._card, self._style, self._augment, self._seed = card, hyperparameters.augmentation, augment, seed
+        usual_px = np.clip(round(_CROP_SPACINGS * card.spacing_px / _CROP_STEP_PX) * _CROP_STEP_PX, *_CROP_RANGE_PX)
+        width_px = card.tile_px or hyperparameters.crop or int(usual_px)
+        self._size_px = np.array([width_px, card.tile_px or hyperparameters.crop_height or width_px])
         self.batch_size = hyperparameters.batch or max(2, _BATCH_PX // int(self._size_px.prod()))
+        self._crop_count: int | None = None
+
         self._patches = [
             (at, box) for at, scene in enumerate(self._scenes) for box in scene.patches if hyperparameters.epochs
         ]
         # With no patches, a pass is as many crops as would cover the ground.
         covering = math.ceil(sum(scene.ground_px.area for scene in self._scenes) / self._size_px.prod())
-        self.passes = Passes(
-            len(self._patches) or max(covering, self.batch_size), self.batch_size, hyperparameters.hard_share, seed
-        )
+        pass_length = len(self._patches) or max(covering, self.batch_size)
+        self.passes = Passes(pass_length, self.batch_size, hyperparameters.hard_share, seed)
+
         self._labels_px = [scene.labels_px for scene in self._scenes]
         self._indices = [index(scene.points_px) for scene in self._scenes]
         # The square root keeps a small scene from drowning beside a large one.
         weights = np.sqrt([len(labels) + _BACKGROUND_LABELS for labels in self._labels_px])
-        self._weights = weights / weights.sum()
+        self._chances = weights / weights.sum()
 
-    def batch(self, step: int) -> list[Sample]:
-        """Crops, whose inputs are uint8 (height, width, bands)."""
+    def limit(self, crop_count: int) -> None:
+        """Draw only this many different crops, so that their tokens can be used again."""
+        self._crop_count = crop_count
+
+    def crops(self, step: int) -> list[Crop]:
         if self._patches:
-            return [self._crop(rng, *self._patches[index]) for index, rng in self.passes.draws(step)]
+            return [self.crop(rng, *self._patches[number]) for number, rng in self.passes.draws(step)]
         if self.passes.mines:
-            draws = self.passes.draws(step)
-            return [self._crop(rng, rng.choice(len(self._scenes), p=self._weights)) for _, rng in draws]
-        rng = np.random.default_rng([self._seed, step])
-        return [self._crop(rng, which) for which in rng.choice(len(self._scenes), self.batch_size, p=self._weights)]
-
-    def _centre(self, rng: np.random.Generator, which: int) -> Array:
-        """Anywhere on the labelled ground, or half the time near a tree."""
-        scene, labels_px = self._scenes[which], self._labels_px[which]
-        low, high = np.reshape(scene.ground_px.bounds, (2, 2))
-        anywhere = rng.uniform(low, high, (_TRIES, 2))
-        anywhere = anywhere[scene.on_ground(anywhere)]
-        if len(labels_px) and (rng.random() < 0.5 or not len(anywhere)):
-            centre = labels_px[rng.integers(len(labels_px))] + rng.uniform(-0.4, 0.4, 2) * self.crop_px
+            generators = [rng for _, rng in self.passes.draws(step)]
         else:
-            centre = anywhere[0] if len(anywhere) else shapely.get_coordinates(scene.ground_px.point_on_surface())[0]
-        # Crops that hang far over the edge would spend the step on nothing.
-        inset = np.minimum(0.3 * self.crop_px, (high - low) / 2)
-        inside: Array = np.clip(centre, low + inset, np.maximum(high - inset, low + inset))
-        return inside
+            numbers = np.random.default_rng([self._seed, step]).integers(
+                self._crop_count or 2**62, size=self.batch_size
+            )
+            generators = [np.random.default_rng([self._seed, number, 2]) for number in numbers]
+        return [self.crop(rng, rng.choice(len(self._scenes), p=self._chances)) for rng in generators]
 
-    def _crop(self, rng: np.random.Generator, which: int, patch: Box | None = None) -> Sample:
-        scene, size, style = self._scenes[which], self._size_px, self._regime.augmentation
-        view = random_view(rng, self._augment) if style == "varied" else random_flips(rng)
+    def crop(self, rng: np.random.Generator, scene_number: int, patch: Box | None = None) -> Crop:
+        """Of `patch`, or else of any of the scene's labelled ground."""
+        scene, size = self._scenes[scene_number], self._size_px
+        view = random_view(rng, self._augment) if self._style == "varied" else random_flips(rng)
         reach_px = math.ceil(np.abs(np.linalg.inv(view)).sum(axis=1).max() * size.max() / 2) + 2
         for _ in range(_TRIES):
-            if patch:
-                centre = rng.uniform(*np.sort([patch[:2] + size / 2, patch[2:] - size / 2], axis=0)).round()
-            else:  # on whole pixels, a flip blurs nothing
-                centre = self._centre(rng, which) if style == "varied" else self._centre(rng, which).round()
-            box = Box(*(int(value) for value in (*centre, *centre))).grow(reach_px)
+            centre = self._centre(rng, scene_number, patch)
+            box = Box(*map(int, (*centre, *centre))).grow(reach_px)
             pixels, valid = scene.image.read(box)
             if patch or valid[reach_px, reach_px]:
                 break
         labelled = valid.copy()
         imaged = box.clip(scene.image.grid.box)
-        labelled[imaged.within(box)] &= burn(scene.ground_px, imaged)
+        labelled[imaged.within(box)] &= mask_of(scene.ground_px, imaged)
 
         # OpenCV counts from pixel centres, and we from corners.
         matrix = np.column_stack([view, (size - 1) / 2 - view @ (centre - box[:2] - 0.5)])
@@ -101,22 +105,53 @@ class Sampler:
         def warp(planes: Array, flags: int = cv2.INTER_NEAREST) -> Array:
             return cv2.warpAffine(planes, matrix, size.tolist(), flags=flags)
 
-        crop, state = warp(pixels, cv2.INTER_LINEAR).reshape(*size[::-1], -1), warp(valid.view(np.uint8) + labelled)
-        if style != "flips":
-            crop = (random_look if style == "varied" else random_jitter)(rng, crop, self._augment)
-        # A network that counts its whole tile must not see trees that have no label.
-        crop[state < 2 if self._tile_px else state == 0] = FILL
-        if style == "varied" and rng.random() < _EDGE_SHARE:
-            # The labels reach a little past this made-up edge, which teaches on which side a cut crown stands.
-            past_px = random_edge(rng, int(size.max()))[: size[1], : size[0]]
-            crop[past_px > 0] = FILL
-            state[past_px > self._card.spacing_px / 3] = 0
+        state = warp(valid.view(np.uint8) + labelled)
+        pixels = self._disguised(rng, warp(pixels, cv2.INTER_LINEAR).reshape(*size[::-1], -1), state)
 
         margin_px = self._card.spacing_px
-        near = self._indices[which].query_ball_point(centre, reach_px + margin_px, p=np.inf, return_sorted=True)
-        points_px = (scene.points_px[near] - centre) @ view.T
-        points_px = points_px[(np.abs(points_px) < size / 2 + margin_px).all(axis=1)] + size / 2
-        boxed = None if scene.boxes_px is None else warp(burn(scene.boxes_px, box).view(np.uint8)) > 0
-        scale = scene.unit_per_px if patch and scene.image.grid.pixel_m is None else (1, 1)
-        truth = Truth(points_px, state == 2, self._card.spacing_px, boxed, scale)
-        return Sample(crop, self._method.targets(truth), points_px, truth.labelled)
+        near = self._indices[scene_number].query_ball_point(centre, reach_px + margin_px, p=np.inf, return_sorted=True)
+        offsets_px = (scene.points_px[near] - centre) @ view.T
+        in_reach = (np.abs(offsets_px) < size / 2 + margin_px).all(axis=1)
+        class_chances = None
+        if scene.classes is not None:
+            class_chances = (scene.classes[near][in_reach, None] == np.array(self._card.classes, object)).astype(float)
+        truth = Truth(
+            offsets_px[in_reach] + size / 2,
+            state == _LABELLED,
+            self._card.spacing_px,
+            boxed=None if scene.boxes_px is None else warp(mask_of(scene.boxes_px, box).view(np.uint8)) > 0,
+            scale=scene.unit_per_px if patch and scene.image.grid.pixel_m is None else (1, 1),
+            class_chances=class_chances,
+        )
+        return Crop(pixels, truth)
+
+    def _centre(self, rng: np.random.Generator, scene_number: int, patch: Box | None) -> Array:
+        if patch:
+            corners = np.sort([patch[:2] + self._size_px / 2, patch[2:] - self._size_px / 2], axis=0)
+            return np.asarray(rng.uniform(*corners)).round()
+        scene, labels_px, crop_px = self._scenes[scene_number], self._labels_px[scene_number], self._size_px[0]
+        low, high = np.reshape(scene.ground_px.bounds, (2, 2))
+        anywhere = rng.uniform(low, high, (_TRIES, 2))
+        anywhere = anywhere[scene.on_ground(anywhere)]
+        if len(labels_px) and (rng.random() < _NEAR_TREE_SHARE or not len(anywhere)):
+            centre = rng.choice(labels_px) + rng.uniform(-_NEAR_TREE_REACH, _NEAR_TREE_REACH, 2) * crop_px
+        elif len(anywhere):
+            centre = anywhere[0]
+        else:
+            centre = shapely.get_coordinates(scene.ground_px.point_on_surface())[0]
+        inset = np.minimum(_INSET_SHARE * crop_px, (high - low) / 2)
+        inside: Array = np.clip(centre, low + inset, np.maximum(high - inset, low + inset))
+        return inside if self._style == "varied" else inside.round()  # on whole pixels, a flip blurs nothing
+
+    def _disguised(self, rng: np.random.Generator, pixels: Array, state: Array) -> Array:
+        """The crop in another light, and perhaps cut off by an edge, which `state` then gets too."""
+        if self._style != "flips":
+            pixels = (random_look if self._style == "varied" else random_jitter)(rng, pixels, self._augment)
+        # A network that counts its whole tile must not see trees that have no label.
+        counts_its_tile = self._card.method_options.tile_px
+        pixels[state != _LABELLED if counts_its_tile else state == _NO_IMAGE] = FILL
+        if self._style == "varied" and rng.random() < _EDGE_SHARE:
+            past_px = random_edge(rng, max(state.shape))[: state.shape[0], : state.shape[1]]
+            pixels[past_px > 0] = FILL
+            state[past_px > _PAST_EDGE_SPACINGS * self._card.spacing_px] = _NO_IMAGE
+        return pixels

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import shapely
@@ -10,11 +9,15 @@ import shapely
 from geocount.arrays import Array
 from geocount.raster.grid import LON_LAT, Grid, on_earth
 from geocount.raster.mosaic import touching_groups
-from geocount.training.data.scene import Scene, count_labels
+from geocount.training.data.scene import Ground, Scene, count_labels
 
 # Keeps the resampling of a visible pixel from reaching into the test region.
 _GAP_PX = 16
-_NOWHERE = shapely.MultiPolygon()
+_NOWHERE: Ground = shapely.MultiPolygon()
+# Whole places are dealt out only if the smallest region then gets this share of a fair one.
+_LEAST_FAIR_SHARE = 0.5
+# From this many labels: the number of bands that the ground is cut into, and those that are held out.
+_HELD_BANDS = {2000: (21, (3, 10, 17)), 500: (7, (3,)), 0: (5, (4,))}
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,7 @@ class Split:
     test: list[Scene]
 
 
-def partition(scenes: list[Scene], count: int) -> list[list[Any]]:
+def partition(scenes: list[Scene], count: int) -> list[list[Ground]]:
     """`count` regions with about as many labels each, as one polygon per scene in its pixels.
 
     Scenes that overlap are one place, and are always cut alike. Places are dealt out whole where that
@@ -36,8 +39,9 @@ def partition(scenes: list[Scene], count: int) -> list[list[Any]]:
     sizes = np.array([count_labels([scenes[index] for index in place]) + 1 for place in places])
     regions = [[_NOWHERE] * len(scenes) for _ in range(count)]
     order = _along_the_map([scenes[place[0]].image.grid for place in places])
-    share_of = ((np.cumsum(sizes[order]) - sizes[order] / 2) / sizes.sum() * count).astype(int)
-    if np.bincount(share_of, sizes[order], count).min() >= 0.5 * sizes.sum() / count:
+    middles = np.cumsum(sizes[order]) - sizes[order] / 2
+    share_of = (middles / sizes.sum() * count).astype(int)
+    if np.bincount(share_of, sizes[order], count).min() >= _LEAST_FAIR_SHARE * sizes.sum() / count:
         for place, share in zip(order, share_of, strict=True):
             for index in places[place]:
                 regions[share][index] = shapely.box(*scenes[index].image.grid.box)
@@ -56,7 +60,7 @@ def _along_the_map(grids: list[Grid]) -> Array:
     return np.argsort(centres[:, np.ptp(centres, axis=0).argmax()], kind="stable")
 
 
-def _bands(scenes: list[Scene], count: int) -> list[list[Any]]:
+def _bands(scenes: list[Scene], count: int) -> list[list[Ground]]:
     """Bands across the labels' longer side, which keeps the cuts short, holding equal numbers of labels."""
     first = scenes[0].image.grid
 
@@ -69,10 +73,10 @@ def _bands(scenes: list[Scene], count: int) -> list[list[Any]]:
     axis = np.ptp(labels, axis=0).argmax()
     low, high = corners.min(axis=0) - 1, corners.max(axis=0) + 1
     cuts = np.quantile(labels[:, axis], np.arange(1, count) / count).round()
-    bands = []
+    bands: list[list[Ground]] = []
     for start, end in pairwise([low[axis], *cuts, high[axis]]):
         low[axis], high[axis] = start, end
-        ring = shapely.get_coordinates(shapely.box(*low, *high))
+        ring = shapely.get_coordinates(shapely.box(*np.r_[low, high]))
         bands.append([shapely.Polygon(convert(ring, first, scene.image.grid)).buffer(0) for scene in scenes])
     return bands
 
@@ -80,7 +84,7 @@ def _bands(scenes: list[Scene], count: int) -> list[list[Any]]:
 def hold_out(scenes: list[Scene]) -> Split:
     """Set aside a fifth of the labels, or a seventh where there are many, spread over the ground."""
     labels = count_labels(scenes)
-    count, chosen = (21, (3, 10, 17)) if labels >= 2000 else (7, (3,)) if labels >= 500 else (5, (4,))
+    count, chosen = next(bands for fewest, bands in _HELD_BANDS.items() if labels >= fewest)
     regions = partition(scenes, count)
     held = [shapely.union_all([regions[share][index] for share in chosen]) for index in range(len(scenes))]
     return Split(

@@ -3,7 +3,7 @@
 import base64
 import io
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import jinja2
 import numpy as np
@@ -12,46 +12,60 @@ from matplotlib.figure import Figure
 from matplotlib.markers import MarkerStyle
 
 from geocount.arrays import Array
-from geocount.evaluation.metrics import Comparison, Matching, rates
+from geocount.evaluation.metrics import Comparison, Matching, Scores, rates
 from geocount.evaluation.review import review_rows
-from geocount.files import write_bytes
+from geocount.files import write_output
 from geocount.raster.grid import Box
 from geocount.raster.pictures import assemble, thumbnail, to_rgb
 from geocount.raster.tiling import Tiling
 from geocount.training.data.scene import Scene
-from geocount.training.trainer import TrainingResult
+from geocount.training.output.metrics import Metrics
+from geocount.training.result import TrainingResult
 
 _MARKS = {"hit": ("o", "white"), "miss": ("s", "#00beff"), "false_alarm": ("^", "#ff3c3c")}
 _MAPS, _PATCHES = 4, 8
 _MAP_SIDE_PX = 1200
 _PATCH_SPACINGS = 6
 
-# A scene, and its reviewed points in working pixels with their status.
-_Review = tuple[Scene, Array, Array]
+
+class _Errors(NamedTuple):
+    """A scene's hits, misses and false alarms, in working pixels."""
+
+    scene: Scene
+    points_px: Array
+    status: Array
+
+
+class _Closeup(NamedTuple):
+    image: str
+    errors: int
+    name: str
+    x: float
+    y: float
 
 
 def write_report(
-    outcome: TrainingResult,
-    metrics: dict[str, Any],
+    result: TrainingResult,
+    metrics: Metrics,
     comparisons: list[Comparison],
     matchings: list[Matching],
     path: Path,
 ) -> None:
     reviews = []
-    for scene, comparison, matching in zip(outcome.scenes, comparisons, matchings, strict=True):
+    for held_out, comparison, matching in zip(result.held_out, comparisons, matchings, strict=True):
         points, columns = review_rows(comparison, matching)
         if len(points):
-            reviews.append((scene, points / scene.unit_per_px, columns["status"]))
-    reviews.sort(key=lambda review: -np.sum(review[2] != "hit"))
+            reviews.append(_Errors(held_out.scene, points / held_out.scene.unit_per_px, columns["status"]))
+    reviews.sort(key=lambda review: -np.sum(review.status != "hit"))
     template = jinja2.Template(Path(__file__).with_suffix(".html").read_text("utf-8"), autoescape=True)
     page = template.render(
         metrics=metrics,
-        card=outcome.model.card,
-        curves=_curves(outcome, metrics["scores"]),
-        maps=[(Path(review[0].name).name, _error_map(*review)) for review in reviews[:_MAPS]],
-        patches=_worst_patches(reviews, round(_PATCH_SPACINGS * outcome.model.card.spacing_px)),
+        card=result.model.card,
+        curves=_curves(result, metrics["scores"]),
+        maps=[(Path(review.scene.name).name, _error_map(*review)) for review in reviews[:_MAPS]],
+        patches=_worst_patches(reviews, round(_PATCH_SPACINGS * result.model.card.spacing_px)),
     )
-    write_bytes(path, page.encode())
+    write_output(path, page.encode())
 
 
 def _embed(figure: Figure, kind: str) -> str:
@@ -60,23 +74,17 @@ def _embed(figure: Figure, kind: str) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
-def _curves(outcome: TrainingResult, scores: dict[str, Any]) -> str:
+def _curves(result: TrainingResult, scores: Scores) -> str:
     figure = Figure((12, 3.6), layout="constrained")
     loss, f1, trade_off = figure.subplots(1, 3)
-    for stage in outcome.stages:
-        steps = [epoch.step for epoch in stage.epochs]
-        (line,) = loss.plot(steps, [epoch.loss for epoch in stage.epochs], ".-", label=stage.name)
-        if stage.choices:
-            f1.plot(steps, [choice.f1 for choice in stage.choices], ".-", color=line.get_color())
-            f1.plot(
-                steps[stage.chosen],
-                stage.choices[stage.chosen].f1,
-                "o",
-                color=line.get_color(),
-                fillstyle="none",
-                ms=11,
-            )
-    precision, recall, _ = rates(outcome.curve[outcome.curve[:, 0] > 0]).T
+    for history in result.histories:
+        steps = [epoch.step for epoch in history.epochs]
+        (line,) = loss.plot(steps, [epoch.loss for epoch in history.epochs], ".-", label=history.name)
+        if history.scores:
+            values, colour = [score.f1 for score in history.scores], line.get_color()
+            f1.plot(steps, values, ".-", color=colour)
+            f1.plot(steps[history.chosen], values[history.chosen], "o", color=colour, fillstyle="none", ms=11)
+    precision, recall, _ = rates(result.curve[result.curve[:, 0] > 0]).T
     trade_off.plot(recall, precision, ".-", color="0.3")
     trade_off.plot(scores["recall"], scores["precision"], "o", color="crimson", fillstyle="none", ms=11)
     loss.set(title="Training loss", xlabel="step")
@@ -116,7 +124,7 @@ def _error_map(scene: Scene, points_px: Array, status: Array) -> str:
     return _embed(figure, "jpeg")
 
 
-def _worst_patches(reviews: list[_Review], side_px: int) -> list[dict[str, Any]]:
+def _worst_patches(reviews: list[_Errors], side_px: int) -> list[_Closeup]:
     cells = []
     for at, (_, points_px, status) in enumerate(reviews):
         corners, errors = np.unique(points_px[status != "hit"] // side_px, axis=0, return_counts=True)
@@ -129,7 +137,5 @@ def _worst_patches(reviews: list[_Review], side_px: int) -> list[dict[str, Any]]
         near = box.holds(points_px)
         _mark(axes, points_px[near], status[near], 45, 18)
         x, y = scene.image.grid.to_map(corner[None] + side_px / 2)[0]
-        patches.append(
-            {"image": _embed(figure, "jpeg"), "errors": errors, "name": Path(scene.name).name, "x": x, "y": y}
-        )
+        patches.append(_Closeup(_embed(figure, "jpeg"), errors, Path(scene.name).name, x, y))
     return patches

@@ -7,8 +7,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from geocount.errors import InputError, OutputError
-from geocount.files import unwritable
+from geocount.files import claim, output_folder, remove_output, unwritable, write_output
 from geocount.model.file import FILE_NAME, Model
+from geocount.training.data import lineage
+from geocount.training.data.lineage import Lineage
 from geocount.vector.writing import check_output
 
 logger = logging.getLogger(__name__)
@@ -18,10 +20,21 @@ COMPARISON_NAME = "comparison.json"
 _RESULTS = ("metrics.json", "report.html", COMPARISON_NAME)
 
 
-class RunFolder:
-    """`key` is a digest of the inputs and settings: only a run with the same key is resumed."""
+@contextmanager
+def open_run(path: Path, key: str, seen: Lineage, *, overwrite: bool, inputs: list[str]) -> Iterator[RunFolder]:
+    """The folder, made if need be, and kept from other commands meanwhile."""
+    with output_folder(path), claim(path):
+        yield RunFolder(path, key, seen, overwrite=overwrite, inputs=inputs)
 
-    def __init__(self, path: Path, key: str, *, overwrite: bool, inputs: list[str]) -> None:
+
+class RunFolder:
+    """`key` is a digest of the inputs and settings: only a run with the same key is resumed.
+
+    `seen` is all the ground that the run's model will have seen.
+    """
+
+    def __init__(self, path: Path, key: str, seen: Lineage, *, overwrite: bool, inputs: list[str]) -> None:
+        self._seen = seen
         self.path = path
         self.model_path = path / FILE_NAME
         self._state = path / ".resume"
@@ -67,6 +80,7 @@ class RunFolder:
         """Make `model` the run's own. An earlier run's model and metrics last until this moment."""
         if not self.kept_model:
             for name in _RESULTS:
-                (self.path / name).unlink(missing_ok=True)
-        model.save(self.model_path)
+                remove_output(self.path / name)
+        write_output(self.model_path, model.content)
+        write_output(self.path / lineage.FILE_NAME, self._seen.to_bytes(model))
         self.kept_model = True
