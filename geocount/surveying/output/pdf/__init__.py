@@ -1,0 +1,1 @@
+"""report.pdf: a summary, and map sheets for the crews."""

@@ -1,0 +1,1 @@
+"""The survey as QGIS and QField show it."""
