@@ -20,7 +20,7 @@ from qgis.core import (
 from qgis.PyQt import sip
 from qgis.PyQt.QtCore import QVariant
 
-from . import command, inputs
+from . import command, inputs, legend
 from .command import Failure
 
 
@@ -147,6 +147,7 @@ class Call:
             name, self._context.project(), output_name, QgsProcessingUtils.LayerHint.Vector
         )
         details.forceName = True
+        details.setPostProcessor(_Styler())
         self._context.addLayerToLoadOnCompletion(source, details)
         return source
 
@@ -181,7 +182,7 @@ class Call:
 
 
 class _Styler(QgsProcessingLayerPostProcessorInterface):
-    """Processing passes over the .qml file beside an output."""
+    """Processing passes over the style that comes with an output."""
 
     # QGIS holds only the C++ half of each, and the method below would go with the Python half.
     _alive: ClassVar[list[_Styler]] = []
@@ -192,3 +193,4 @@ class _Styler(QgsProcessingLayerPostProcessorInterface):
 
     def postProcessLayer(self, layer: QgsMapLayer, context: QgsProcessingContext, feedback: object) -> None:
         layer.loadDefaultStyle()
+        legend.forget_undefined_crs(layer)

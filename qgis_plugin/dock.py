@@ -26,7 +26,7 @@ from .command import MODEL_FILES, MODELS, Failure
 from .stepper import Stepper
 from .steps import Steps
 from .task import Runner
-from .widgets import button, column, group, label, row
+from .widgets import button, column, group, label, notice, row
 from .workspace import Workspace
 
 # Kept with the raster in the QGIS project.
@@ -41,7 +41,7 @@ class Dock(QgsDockWidget):
         self._iface = iface
         self._space: Workspace | None = None
         self._runner, self.stepper = Runner(), Stepper(iface.mapCanvas())
-        self._message = label("message")
+        self._message = notice("message")
         # Each of these buttons is enabled once the workspace holds that kind of file.
         self._needs: dict[QPushButton, str] = {}
         self._controls = QWidget()
@@ -169,6 +169,7 @@ class Dock(QgsDockWidget):
             raster.setCustomProperty(_FOLDER_KEY, folder)
         elif raster:
             raster.removeCustomProperty(_FOLDER_KEY)
+        self._message.setText("")
         self._blocks.setLayer(QgsProject.instance().mapLayer(self._notes().get("blocks") or ""))
         self._refresh()
 
@@ -260,7 +261,7 @@ def _describe_count(notes: dict[str, Any]) -> str:
     else:
         lines.append(f"Verdict: {summary['verdict']}.")
     if summary["doubtful_places"]:
-        lines.append(f"Doubtful places, outlined on the map: {summary['doubtful_places']:,}.")
+        lines.append(f"Doubtful places (outlined): {summary['doubtful_places']:,}")
     return "\n".join(lines)
 
 

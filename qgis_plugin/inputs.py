@@ -162,7 +162,7 @@ def _is_as_stored(layer: QgsVectorLayer) -> bool:
         path.lower().endswith(_READ_AS_THEY_ARE)
         and re.fullmatch(r"(layername=[^|]*)?", options) is not None
         and not origins & {QgsFields.FieldOrigin.OriginJoin, QgsFields.FieldOrigin.OriginExpression}
-        and layer.crs() == layer.dataProvider().crs()
+        and (layer.crs() == layer.dataProvider().crs() or not layer.crs().isValid())
     )
 
 

@@ -4,7 +4,14 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from qgis.core import QgsLayerTreeGroup, QgsMarkerSymbol, QgsProject, QgsSingleSymbolRenderer, QgsVectorLayer
+from qgis.core import (
+    QgsCoordinateReferenceSystem,
+    QgsLayerTreeGroup,
+    QgsMarkerSymbol,
+    QgsProject,
+    QgsSingleSymbolRenderer,
+    QgsVectorLayer,
+)
 
 from .command import Failure
 from .inputs import file_of, layer_in, layers_from
@@ -35,6 +42,7 @@ def show(folder: Path, title: str, sources: dict[str, str], hidden: str = "") ->
             node.setItemVisibilityChecked(name != hidden)
         layers[name] = present[source]
         layers[name].setName(name)
+    group.setExpanded(False)  # the list shows a new group folded, whatever the group itself says
     group.setExpanded(True)
     for other in _groups(folder):
         other.setItemVisibilityChecked(other is group)
@@ -48,6 +56,12 @@ def own_layers() -> list[QgsVectorLayer]:
 def draw_as_rings(layer: QgsVectorLayer) -> None:
     layer.setRenderer(QgsSingleSymbolRenderer(QgsMarkerSymbol.createSimple(_RING)))
     layer.triggerRepaint()
+
+
+def forget_undefined_crs(layer: QgsVectorLayer) -> None:
+    """A GeoPackage from a plain picture has a CRS called "Undefined", from which QGIS would try to convert."""
+    if layer.crs().description().startswith("Undefined"):
+        layer.setCrs(QgsCoordinateReferenceSystem())
 
 
 def make_visible(layer: QgsVectorLayer) -> None:
@@ -69,6 +83,7 @@ def _open(source: str, name: str) -> QgsVectorLayer:
     if not layer.isValid():
         raise Failure(f"QGIS cannot open {source}; run the step that makes it again.")
     layer.setCustomProperty(_GROUP_KEY, True)
+    forget_undefined_crs(layer)
     return layer
 
 

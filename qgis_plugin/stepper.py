@@ -12,7 +12,7 @@ from qgis.PyQt.QtWidgets import QApplication, QCheckBox, QGroupBox
 
 from .checking import Checking
 from .command import Failure
-from .widgets import button, column, label, row
+from .widgets import button, column, label, notice, row
 
 # A click this near to a point removes it: a little more than the marker's radius.
 _REACH_PX = 9
@@ -37,7 +37,7 @@ class Stepper(QGroupBox):
         self._tool = _ClickTool(canvas, self._click)
         self._shade: QgsRubberBand | None = None
         self.checking: Checking | None = None
-        self._about, self._problem = label("plot"), label("stepping problem")
+        self._about, self._problem = label("plot"), notice("stepping problem")
         self._ticked = QCheckBox("Checked")
         self._ticked.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self._ticked.clicked.connect(lambda ticked: self._act(lambda checking: checking.set_tick(ticked)))

@@ -10,7 +10,7 @@ from qgis.PyQt.QtWidgets import QProgressBar, QWidget
 
 from . import command
 from .command import Failure, Result
-from .widgets import button, row
+from .widgets import button, label, row
 
 
 class _Feedback(QgsProcessingFeedback):
@@ -60,8 +60,8 @@ class Runner(QWidget):
     def __init__(self) -> None:
         super().__init__()
         self._task: _Task | None = None
-        self._bar = QProgressBar()
-        self.setLayout(row(self._bar, button("Cancel", self.cancel)))
+        self._stage, self._bar = label("stage"), QProgressBar()
+        self.setLayout(row(self._stage, self._bar, button("Cancel", self.cancel)))
         self.layout().setContentsMargins(0, 0, 0, 0)
         self.hide()
 
@@ -78,7 +78,6 @@ class Runner(QWidget):
         task.taskCompleted.connect(self._finish)
         task.taskTerminated.connect(self._finish)
         self._show_stage(title)
-        self._bar.setRange(0, 0)  # it only shows that something is going on, until there is progress to report
         self.show()
         QgsApplication.taskManager().addTask(task)
         self.changed.emit()
@@ -94,7 +93,8 @@ class Runner(QWidget):
             task.waitForFinished()
 
     def _show_stage(self, stage: str) -> None:
-        self._bar.setFormat(f"{stage} %p%")
+        self._stage.setText(stage)
+        self._bar.setRange(0, 0)  # it only shows that something is going on, until there is progress to report
 
     def _show_progress(self, percent: float) -> None:
         self._bar.setRange(0, 100)

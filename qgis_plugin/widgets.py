@@ -26,6 +26,12 @@ def label(name: str = "", text: str = "") -> QLabel:
     return widget
 
 
+def notice(name: str) -> QLabel:
+    widget = label(name)
+    widget.setStyleSheet("color: black; background: #fff3c4; padding: 6px")
+    return widget
+
+
 def button(text: str, action: Callable[[], object], tip: str = "") -> QPushButton:
     widget = QPushButton(text)
     widget.setToolTip(tip)
