@@ -16,7 +16,9 @@ from geocount.cli.demo import demo
 from geocount.cli.detect import detect
 from geocount.cli.evaluate import evaluate
 from geocount.cli.info import info
+from geocount.cli.qgis import qgis
 from geocount.cli.reproduce import reproduce
+from geocount.cli.review import review
 from geocount.cli.run import run
 from geocount.cli.survey import survey
 from geocount.cli.train import train
@@ -36,7 +38,7 @@ class _Group(click.Group):
 
 @click.group(
     cls=_Group,
-    commands=[demo, detect, evaluate, info, reproduce, run, survey, train],
+    commands=[demo, detect, evaluate, info, qgis, reproduce, review, run, survey, train],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(__version__, prog_name="geocount")

@@ -8,7 +8,9 @@ lazy from geocount.pipelines.demo import demo
 lazy from geocount.pipelines.detect import detect
 lazy from geocount.pipelines.evaluate import evaluate
 lazy from geocount.pipelines.info import info
+lazy from geocount.pipelines.qgis import qgis
 lazy from geocount.pipelines.reproduce import reproduce
+lazy from geocount.pipelines.review import review
 lazy from geocount.pipelines.run import run
 lazy from geocount.pipelines.survey import survey
 lazy from geocount.pipelines.train import train
@@ -24,7 +26,9 @@ __all__ = [
     "detect",
     "evaluate",
     "info",
+    "qgis",
     "reproduce",
+    "review",
     "run",
     "survey",
     "train",

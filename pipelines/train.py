@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 
+import numpy as np
+
 from geocount.errors import InputError
 from geocount.methods.options import WINDOW_PX
 from geocount.model.file import load_model
@@ -21,12 +23,14 @@ from geocount.options import (
 )
 from geocount.progress import Progress
 from geocount.raster.bands import RGB
+from geocount.raster.mosaic import Mosaic
 from geocount.raster.reader import Resampled
-from geocount.training.cards import best_spacing_px, new_card
+from geocount.training.cards import best_spacing_px, new_card, taught_card
 from geocount.training.data.completeness import check_complete
-from geocount.training.data.dataset import Dataset, load_dataset, load_validation, with_classes
+from geocount.training.data.dataset import Dataset, Labelled, load_dataset, load_validation, with_classes
 from geocount.training.data.lineage import named_fingerprint
 from geocount.training.data.prepare import prepare
+from geocount.training.data.scene import Scene
 from geocount.training.data.splits import Split, hold_out
 from geocount.training.data.tokens import Encoder
 from geocount.training.data.working import (
@@ -39,17 +43,23 @@ from geocount.training.data.working import (
 from geocount.training.finder import Finder
 from geocount.training.output.metrics import Metrics
 from geocount.training.output.run_folder import open_run
+from geocount.training.result import TrainingResult
+from geocount.training.review.dataset import find_review, load_review
 from geocount.training.settings import Settings
 from geocount.training.start import Start, choose_start
+from geocount.training.teaching.pieces import cut_pieces, read_pieces
 from geocount.vector.layers import LayerArg
 lazy from geocount.training.cross_validation import cross_validate
 lazy from geocount.training.output.results import write_labelled, write_results
+lazy from geocount.training.teaching.teacher import Teacher
 lazy from geocount.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
 
 # The frozen encoder's window must hold this many trees across.
 _FEWEST_TREES_ACROSS = 3
+# More labels than this, unless they are a review's, repay full training.
+_MOST_TO_TEACH = 500
 
 
 def train(
@@ -110,14 +120,22 @@ def train(
     if folds and val is not None:
         raise InputError("--val cannot go with folds, which set aside their own validation ground; leave one out.")
 
-    dataset = load_dataset(path_list(data), labels, area, pixel_size_m, class_field)
-    spacing = checked_spacing(dataset)
+    locations, band_numbers = path_list(data), parse_bands(bands)
+    review = find_review(locations, labels) if area is None else None
+    if review:
+        dataset = load_review(review, locations, pixel_size_m, class_field)
+    else:
+        dataset = load_dataset(locations, labels, area, pixel_size_m, class_field)
+    spacing, match_within = checked_spacing(dataset), match_distance(dataset, match_length)
     start = choose_start(init, method, encoder)
-    dataset = with_classes(dataset, start.model.card.classes if start.model else (), class_field)
-    if dataset.classes and method != "swift":
+    if method == "swift":
+        dataset = with_classes(dataset, start.model.card.classes if start.model else (), class_field)
+    elif class_field:
         raise InputError(f"The method {method} cannot learn classes; leave out --method or --class-field.")
     held = [] if val is None else load_validation(path_list(val), dataset, labels, pixel_size_m, class_field)
-    mosaics = open_mosaics(dataset.rasters + held, None, parse_bands(bands))
+    # A review was made with the model's own bands, so it teaches with those.
+    wanted_bands = start.model.card.bands if review and start.model else None
+    mosaics = open_mosaics(dataset.rasters + held, wanted_bands, band_numbers)
     fingerprints = [named_fingerprint(mosaic) for mosaic in mosaics]
 
     size = working_resolution(dataset, asked_resolution, best_spacing_px(start))
@@ -125,12 +143,19 @@ def train(
     if too_fine or settings.as_published or len(mosaics[0].band_names) < len(RGB):
         start = start.without_foundation()
     start = start.ready(progress).blind_to(fingerprints if folds else [], method)
-    size = working_resolution(dataset, asked_resolution, best_spacing_px(start))
-    images = [Resampled.at(mosaic, size) for mosaic in mosaics]
-    working = WorkingSet(
-        dataset.rasters + held, images, len(dataset.rasters), spacing, match_distance(dataset, match_length)
-    )
-    card = new_card(settings, start, working, dataset.classes, fixed_scale=asked_resolution != "auto")
+
+    pieces = []
+    if asked_resolution == "auto" and not held and _suits_teaching(dataset, mosaics, start, settings):
+        pieces = cut_pieces(dataset.rasters, mosaics, spacing, best_spacing_px(start))
+    if pieces:
+        rasters, images = [piece.raster for piece in pieces], [piece.image for piece in pieces]
+        working = WorkingSet(rasters, images, len(pieces), spacing, match_within)
+        card = taught_card(settings, start, dataset.classes, working.label_count)
+    else:
+        size = working_resolution(dataset, asked_resolution, best_spacing_px(start))
+        images = [Resampled.at(mosaic, size) for mosaic in mosaics]
+        working = WorkingSet(dataset.rasters + held, images, len(dataset.rasters), spacing, match_within)
+        card = new_card(settings, start, working, dataset.classes, fixed_scale=asked_resolution != "auto")
 
     # Only now, when the inputs are known to be sound, is torch worth its seconds.
     network = start.network(card, settings.hyperparameters, seed)
@@ -139,25 +164,44 @@ def train(
         folder, inputs = Path(output).expanduser(), named_files(labels, area)
         run = stack.enter_context(open_run(folder, key, seen, overwrite=overwrite, inputs=inputs))
         if not run.ground_is_input:
-            write_labelled(working.rasters, run.ground_path)
-        _announce(dataset, working, run.ground_path)
+            write_labelled(dataset.rasters + held, run.ground_path)
+        _announce(dataset, held, working, run.ground_path)
         _check_complete(dataset, start, Finder(device, progress), run.ground_path)
         stack.enter_context(run.working())
         source = start.foundation_source
         frozen = stack.enter_context(closing(Encoder(source, device, run.work))) if source else None
 
-        scenes = prepare(working.rasters, working.images, run.work, dataset.dropped, progress)
+        if pieces:
+            scenes = read_pieces(pieces, dataset.dropped)
+        else:
+            scenes = prepare(working.rasters, working.images, run.work, dataset.dropped, progress)
         if dropped := +dataset.dropped:
             logger.warning("Left out labels: %s.", ", ".join(f"{n:,} {cause}" for cause, n in dropped.items()))
-        finder = Finder(device, progress, frozen)
-        trainer = Trainer(card, start, network, settings, run, finder, working.within, settings.deadline(started))
-        if folds:
-            result = cross_validate(trainer, scenes, folds)
+
+        if pieces:
+            weights = np.array([piece.weight for piece in pieces])
+            result = Teacher(card, start, network, settings, frozen, progress, scenes, weights, match_within).teach()
+            run.keep(result.model)
         else:
-            own, others = scenes[: working.training_count], scenes[working.training_count :]
-            result = trainer.train_and_validate(Split(own, others, []) if held else hold_out(own))
-        scored_on = protocol if folds else "validation"
+            finder = Finder(device, progress, frozen)
+            trainer = Trainer(card, start, network, settings, run, finder, match_within, settings.deadline(started))
+            result = _train_fully(trainer, scenes[: working.training_count], scenes[working.training_count :])
+        scored_on = "patches" if pieces else protocol if folds else "validation"
         return write_results(result, working, dataset, scored_on, Path(start.name).name, run.model_path, started)
+
+
+def _suits_teaching(dataset: Dataset, mosaics: list[Mosaic], start: Start, settings: Settings) -> bool:
+    """Whether a few labels are to correct a general model, on bands that it knows."""
+    if not start.model or not start.model.card.best_size_px or settings.steers_training:
+        return False
+    few = dataset.ground == "patches" or sum(raster.label_count for raster in dataset.rasters) <= _MOST_TO_TEACH
+    return few and mosaics[0].band_names == start.model.card.bands
+
+
+def _train_fully(trainer: Trainer, scenes: list[Scene], validation: list[Scene]) -> TrainingResult:
+    if trainer.settings.folds:
+        return cross_validate(trainer, scenes, trainer.settings.folds)
+    return trainer.train_and_validate(Split(scenes, validation, []) if validation else hold_out(scenes))
 
 
 def _check_complete(dataset: Dataset, start: Start, finder: Finder, ground_path: Path) -> None:
@@ -167,11 +211,11 @@ def _check_complete(dataset: Dataset, start: Start, finder: Finder, ground_path:
         check_complete(largest, quick_model, finder, str(ground_path))
 
 
-def _announce(dataset: Dataset, working: WorkingSet, ground_path: Path) -> None:
+def _announce(dataset: Dataset, held: list[Labelled], working: WorkingSet, ground_path: Path) -> None:
     logger.info(
         "%s labels on %d raster(s), about %s apart; working at %s a pixel on %s.",
-        f"{working.label_count:,}",
-        len({raster.header.source for raster in working.rasters}),
+        f"{sum(raster.label_count for raster in dataset.rasters + held):,}",
+        len(dataset.rasters + held),
         working.spacing,
         working.resolution,
         ", ".join(working.bands),

@@ -14,8 +14,7 @@ from geocount.labels.labels import Labels, LabelsByImage, image_stem
 from geocount.vector.coordinates import read_features
 from geocount.vector.layers import VECTOR_SUFFIXES, Layer, LayerArg, check_count, is_layer, read_layer, sound_layer
 from geocount.vector.names import FAILED_ENDING, split_layer_name
-from geocount.vector.tables import TABLE_SUFFIXES
-from geocount.vector.tables import read_text as read_text
+from geocount.vector.tables import TABLE_SUFFIXES, read_text
 
 # Beside a layer or a CSV file, a file of the same name with one of these endings is its metadata or its source.
 _LESSER_SUFFIXES = (".txt", ".json", ".xml", ".xlsx", ".xlsm", ".xls", ".ods")

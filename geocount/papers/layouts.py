@@ -13,7 +13,8 @@ from geocount.papers.pictures import picture_scene
 from geocount.papers.recipe import Recipe
 from geocount.raster.grid import Box
 from geocount.raster.header import read_header
-from geocount.raster.sources import Source, is_raster_name, open_dataset, reading
+from geocount.raster.integrity import reading
+from geocount.raster.sources import Source, is_raster_name, open_dataset
 from geocount.training.data.dataset import Labelled
 from geocount.training.data.scene import Scene
 from geocount.training.data.splits import Split

@@ -8,7 +8,7 @@ import warnings
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from pathlib import Path, PurePosixPath
@@ -24,7 +24,6 @@ from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.io import DatasetReader
 
 from geocount.errors import InputError, reason
-from geocount.raster.grid import Box
 
 RASTER_SUFFIXES = (".tif", ".tiff", ".vrt", ".jp2", ".jpg", ".jpeg", ".png", ".img", ".bmp", ".webp")
 GDAL_ERRORS = (RasterioError, CPLE_BaseError)
@@ -181,12 +180,6 @@ def connect(source: Source, **open_options: str) -> DatasetReader:
         raise RasterError(
             source, f"cannot be opened as a raster ({cause}); give a readable GeoTIFF or another image."
         ) from error
-
-
-def reading(source: Source, box: Box) -> AbstractContextManager[None]:
-    from geocount.raster.integrity import reading
-
-    return reading(source, box)
 
 
 def read_projection(source: Source) -> bytes | None:

@@ -100,6 +100,14 @@ def new_card(
     )
 
 
+def taught_card(settings: Settings, start: Start, classes: tuple[str, ...], label_count: int) -> Card:
+    """Teaching changes little, so the parent's card stands."""
+    assert start.model
+    parent = start.model.card
+    told = provenance(start, settings, labels=label_count)
+    return replace(parent, classes=classes or parent.classes, scenes=(), provenance=told)
+
+
 def own_threshold(card: Card, found: Detections) -> float:
     """The threshold that `detect` would give a region in which it found these points."""
     one_cell = Cells(np.array([0, 0, 1, 1]), (1, 1), shapely.MultiPolygon())

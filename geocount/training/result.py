@@ -42,6 +42,7 @@ class History:
     """One network's training: its epochs, and what each found and scored on the validation ground.
 
     `chosen` is the epoch to use, with `threshold`, and `tested` is what that one found on the test ground.
+    Where only the last epoch was validated, `scores` holds only that one's.
     """
 
     name: str
@@ -57,7 +58,7 @@ class History:
 
     def record(self) -> HistoryRecord:
         epochs: list[EpochRecord] = [{"step": epoch.step, "loss": epoch.loss} for epoch in self.epochs]
-        for epoch, score in zip(epochs, self.scores, strict=False):
+        for epoch, score in zip(epochs[len(epochs) - len(self.scores) :], self.scores, strict=True):
             epoch["validation_f1"] = score.f1
             epoch["validation_bias_percent"] = score.bias_percent
         return {

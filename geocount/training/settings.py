@@ -59,6 +59,11 @@ class Settings:
     def as_published(self) -> bool:
         return self.protocol == "published"
 
+    @property
+    def steers_training(self) -> bool:
+        """Whether anything is asked for that only full training can give."""
+        return bool(self.folds or self.minutes or self.steps or self.changes)
+
     def deadline(self, started: float) -> float:
         """When training must end, on the monotonic clock."""
         return started + (1 - _SPARE_SHARE) * 60 * self.minutes - _SPARE_S if self.minutes else math.inf

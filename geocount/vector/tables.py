@@ -25,7 +25,7 @@ WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES)
 MAX_FILE_BYTES = 500_000_000
 # Commas come after the delimiters that leave room for decimal commas.
-DELIMITERS = (";", "\t", "|", ",", " ")
+_DELIMITERS = (";", "\t", "|", ",", " ")
 # How far down a header is looked for.
 _HEAD_ROWS, _HEAD_CHARACTERS = 30, 50_000
 # Enough rows to show which decimal mark a file uses.
@@ -172,7 +172,7 @@ def read_table(path: Path, is_header: Callable[[list[str]], object] | None = Non
     else:
         text = read_text(path)
         delimiter = _delimiter(text[:_HEAD_CHARACTERS], is_header, path)
-        rows = list(table_rows(text, delimiter, path))
+        rows = list(_table_rows(text, delimiter, path))
         if rows and "\n" in rows[-1].cells[-1] and text.count('"') % 2:
             line = rows[-1].line - rows[-1].cells[-1].count("\n")
             raise InputError(f"{path} has a quote on line {line} that is never closed; close it, or delete it.")
@@ -194,7 +194,7 @@ def _header_at(rows: list[Row], is_header: Callable[[list[str]], object]) -> int
 
 def _delimiter(head: str, is_header: Callable[[list[str]], object], path: Path) -> str:
     """The one that splits the header into most cells or, with no header, the first that gives a row of numbers."""
-    heads = {delimiter: list(islice(table_rows(head, delimiter, path), _HEAD_ROWS)) for delimiter in DELIMITERS}
+    heads = {delimiter: list(islice(_table_rows(head, delimiter, path), _HEAD_ROWS)) for delimiter in _DELIMITERS}
     widths: dict[str, int] = {}
     for delimiter, rows in heads.items():
         # Headings hold spaces, so a space is the delimiter only if nothing else is.
@@ -208,7 +208,7 @@ def _delimiter(head: str, is_header: Callable[[list[str]], object], path: Path) 
     return ","
 
 
-def table_rows(text: str, delimiter: str, path: Path) -> Iterator[Row]:
+def _table_rows(text: str, delimiter: str, path: Path) -> Iterator[Row]:
     """The rows that hold anything but a comment."""
     csv.field_size_limit(MAX_FILE_BYTES)  # a block's outline in WKT passes the default
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)

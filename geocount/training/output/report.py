@@ -82,7 +82,7 @@ def _curves(result: TrainingResult, scores: Scores) -> str:
         (line,) = loss.plot(steps, [epoch.loss for epoch in history.epochs], ".-", label=history.name)
         if history.scores:
             values, colour = [score.f1 for score in history.scores], line.get_color()
-            f1.plot(steps, values, ".-", color=colour)
+            f1.plot(steps[-len(values) :], values, ".-", color=colour)
             f1.plot(steps[history.chosen], values[history.chosen], "o", color=colour, fillstyle="none", ms=11)
     precision, recall, _ = rates(result.curve[result.curve[:, 0] > 0]).T
     trade_off.plot(recall, precision, ".-", color="0.3")

@@ -1,0 +1,1 @@
+"""Choosing patches for a user to check, and the file in which they do it."""

@@ -1,0 +1,1 @@
+"""Teaching a general model from a few checked patches, in seconds."""
