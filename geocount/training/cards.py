@@ -25,7 +25,8 @@ _FRESH_SPACING_PX, _FOUNDATION_SPACING_PX = 32, 24
 _SPACING_PER_SIZE = 1.2
 # Labels whose spacing is within this factor of what the parent expects are no reason to change its card.
 _SAME_SPACING = 1.3
-_SPACING_RANGE_PX = (4, 1024)
+# The limits of a card.
+_SPACING_RANGE_PX, _MOST_SHIFT = (4, 1024), 0.6
 # Fewer trees than this say too little of their size, and a size further off than this factor is a mistake.
 _FEWEST_SIZES, _MOST_SIZE_CHANGE = 20, 1.6
 
@@ -115,11 +116,19 @@ def own_threshold(card: Card, found: Detections) -> float:
 
 
 def with_threshold(card: Card, threshold: float, found: Detections) -> Card:
-    """A card that gives this threshold to ground like that of `found`. One that adapts to each region still does."""
+    """A card that gives this threshold to ground like that of `found`.
+
+    One that adapts to each region still lowers it where the trees are less clear, but never raises it.
+    """
     if card.lowest_threshold is None:
         return replace(card, threshold=threshold)
-    unshifted = own_threshold(replace(card, threshold_shift=0), found)
-    return replace(card, threshold_shift=round(threshold - unshifted, 3))
+    highest = min(threshold, own_threshold(replace(card, threshold_shift=0), found))
+    return replace(
+        card,
+        threshold=highest,
+        lowest_threshold=min(card.lowest_threshold, highest),
+        threshold_shift=round(min(threshold - highest, _MOST_SHIFT), 3),
+    )
 
 
 def with_best_size(card: Card, found_px: Sequence[Detections]) -> Card:

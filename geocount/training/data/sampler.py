@@ -44,10 +44,17 @@ class Sampler:
     """A step's crops depend only on the seed and the step, so a resumed run sees what it would have seen."""
 
     def __init__(
-        self, scenes: list[Scene], card: Card, hyperparameters: Hyperparameters, augment: float, seed: int
+        self,
+        scenes: list[Scene],
+        card: Card,
+        hyperparameters: Hyperparameters,
+        augment: float,
+        seed: int,
+        edge_share: float = _EDGE_SHARE,
     ) -> None:
         self._scenes = [scene for scene in scenes if not scene.ground_px.is_empty]
         self._card, self._style, self._augment, self._seed = card, hyperparameters.augmentation, augment, seed
+        self._edge_share = edge_share
         usual_px = np.clip(round(_CROP_SPACINGS * card.spacing_px / _CROP_STEP_PX) * _CROP_STEP_PX, *_CROP_RANGE_PX)
         width_px = card.tile_px or hyperparameters.crop or int(usual_px)
         self._size_px = np.array([width_px, card.tile_px or hyperparameters.crop_height or width_px])
@@ -150,7 +157,7 @@ class Sampler:
         # A network that counts its whole tile must not see trees that have no label.
         counts_its_tile = self._card.method_options.tile_px
         pixels[state != _LABELLED if counts_its_tile else state == _NO_IMAGE] = FILL
-        if self._style == "varied" and rng.random() < _EDGE_SHARE:
+        if self._style == "varied" and rng.random() < self._edge_share:
             past_px = random_edge(rng, max(state.shape))[: state.shape[0], : state.shape[1]]
             pixels[past_px > 0] = FILL
             state[past_px > _PAST_EDGE_SPACINGS * self._card.spacing_px] = _NO_IMAGE

@@ -55,7 +55,7 @@ def cut_pieces(rasters: list[Labelled], mosaics: list[Mosaic], spacing: Length, 
             own = replace(raster, ground_px=patch.ground_px)
             image = Resampled.at(mosaic, _resolution(own, patch.resolution, spacing, spacing_px))
             if raster.patches:
-                own = replace(own, ground_px=own.ground_px.buffer(-_RIM_PX * float(image.across), join_style="mitre"))
+                own = replace(own, ground_px=_without_rim(own, _RIM_PX * float(image.across)))
             wholes.append(Piece(own, image, patch.weight))
     for side_px in _SIDES_PX:
         if sum(whole.raster.ground_px.area / (side_px * whole.image.across) ** 2 for whole in wholes) > _MOST_PIECES:
@@ -64,6 +64,12 @@ def cut_pieces(rasters: list[Labelled], mosaics: list[Mosaic], spacing: Length, 
         if len(pieces) <= _MOST_PIECES and sum(piece.raster.label_count > 0 for piece in pieces) >= FOLDS:
             return pieces
     return []
+
+
+def _without_rim(raster: Labelled, rim_px: float) -> shapely.MultiPolygon:
+    """The raster's own edge leaves no doubt, so the ground still reaches that."""
+    around = shapely.box(*raster.header.grid.box).difference(raster.ground_px.buffer(0.5, join_style="mitre"))
+    return polygons(raster.ground_px.difference(around.buffer(rim_px, join_style="mitre")))
 
 
 def _resolution(raster: Labelled, detected_at: float, spacing: Length, spacing_px: float) -> Length:

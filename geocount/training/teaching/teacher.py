@@ -142,8 +142,9 @@ class Teacher:
     def _examples(self, start_found: list[Detections], crops_each: int, stage: Stage) -> tuple[Features, Tensor]:
         """The features and the targets of each piece's crops."""
         scenes = [self._with_neighbours(scene, trees) for scene, trees in zip(self.scenes, start_found, strict=True)]
-        sampler = Sampler(scenes, self.card, Hyperparameters(crop=WINDOW_PX), self.settings.augment, self.settings.seed)
-        rng = np.random.default_rng(self.settings.seed)
+        augment, seed = self.settings.augment, self.settings.seed
+        sampler = Sampler(scenes, self.card, Hyperparameters(crop=WINDOW_PX), augment, seed, edge_share=0)
+        rng = np.random.default_rng(seed)
         crops = [sampler.crop(rng, piece) for piece in np.arange(len(scenes)).repeat(crops_each).tolist()]
         features = self._head.features([crop.pixels for crop in crops], stage.advance)
         knows_classes = bool(self.card.classes) and not self._new_classes
@@ -183,7 +184,8 @@ class Teacher:
     def _as_on_site(self, found: list[Detections]) -> Detections:
         """The pieces' points, with each piece's repeated by how much of the site it stands for."""
         repeats = np.ceil(2 * self._shares).astype(int)
-        return Detections.concatenate([*[trees] * times for trees, times in zip(found, repeats, strict=True)])
+        on_ground = [trees[scene.on_ground(trees.xy)] for scene, trees in zip(self.scenes, found, strict=True)]
+        return Detections.concatenate([*[trees] * times for trees, times in zip(on_ground, repeats, strict=True)])
 
     def _calibrated_threshold(self, found: list[Detections]) -> float:
         """Doubtful patches were chosen more often than they occur, so each counts by what it stands for."""
