@@ -8,6 +8,7 @@ from typing import Any
 
 from qgis.core import QgsGeometry, QgsMapLayerProxyModel, QgsProject, QgsSettings, QgsVectorLayer
 from qgis.gui import QgisInterface, QgsDockWidget, QgsFileWidget, QgsMapLayerComboBox, QgsScrollArea
+from qgis.PyQt.QtCore import Qt
 from qgis.PyQt.QtWidgets import (
     QApplication,
     QCheckBox,
@@ -238,6 +239,8 @@ def _scrolling(layout: QLayout) -> QgsScrollArea:
     area.widget().setLayout(layout)
     layout.setContentsMargins(0, 0, 0, 0)
     area.setVerticalOnly(True)
+    # One that comes and goes would narrow the text without giving it more lines.
+    area.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOn)
     return area
 
 

@@ -64,7 +64,7 @@ def with_unsaved_edits(path: Path, project: QgsProject | None) -> Path:
     """A GeoPackage, or else an edited copy. That keeps the record of the count, and the trees' patches or plots."""
     if not any(layer.isModified() for layer in layers_from(path, project)):
         return path
-    copy = _temporary(path.stem)
+    copy = temporary_geopackage(path.stem)
     copy_geopackage(path, copy, project)
     return copy
 
@@ -166,7 +166,7 @@ def _is_as_stored(layer: QgsVectorLayer) -> bool:
     )
 
 
-def _temporary(name: str) -> Path:
+def temporary_geopackage(name: str) -> Path:
     """Named after the layer, since geocount's messages and reports name the file."""
     return Path(QgsProcessingUtils.generateTempFilename(f"{name if _SAFE_NAME.fullmatch(name) else 'layer'}.gpkg"))
 
@@ -174,7 +174,7 @@ def _temporary(name: str) -> Path:
 def _write(
     features: Iterable[QgsFeature], fields: QgsFields, kind: int, crs: QgsCoordinateReferenceSystem, name: str
 ) -> str:
-    path = _temporary(name)
+    path = temporary_geopackage(name)
     options = QgsVectorFileWriter.SaveVectorOptions()
     options.driverName, options.layerName = "GPKG", "layer"
     # The layer's own `fid` need not be unique, so the key gets another name.

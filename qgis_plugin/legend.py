@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from qgis import utils
 from qgis.core import (
     QgsCoordinateReferenceSystem,
     QgsLayerTreeGroup,
@@ -62,6 +63,12 @@ def forget_undefined_crs(layer: QgsVectorLayer) -> None:
     """A GeoPackage from a plain picture has a CRS called "Undefined", from which QGIS would try to convert."""
     if layer.crs().description().startswith("Undefined"):
         layer.setCrs(QgsCoordinateReferenceSystem())
+
+
+def zoom_to(layer: QgsVectorLayer) -> None:
+    canvas = utils.iface.mapCanvas()
+    if layer.featureCount() > 1:
+        canvas.zoomToFeatureExtent(canvas.mapSettings().layerExtentToOutputExtent(layer, layer.extent()))
 
 
 def make_visible(layer: QgsVectorLayer) -> None:

@@ -140,7 +140,7 @@ class Stepper(QGroupBox):
         ticked = "All are" if checking.ticked_count == len(checking) else f"{checking.ticked_count} of {len(checking)}"
         lines = [f"{ticked} checked", f"Trees here: {len(checking.trees_in_plot())}"]
         if "reason" in checking.plots.fields().names() and checking.plot["reason"]:
-            lines.append(f"Why here: {checking.plot['reason']}")
+            lines.append(checking.plot["reason"])
         self._about.setText("\n".join(lines))
         self._ticked.setChecked(checking.is_ticked(checking.position))
 

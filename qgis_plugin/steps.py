@@ -46,15 +46,17 @@ class Steps:
         self._stepper.start(patches, trees)
 
     def more_patches(self) -> None:
-        path = self._space.new("review", ".gpkg")
+        """geocount adds to a copy, since QGIS has the review open."""
+        path, draft = self._space.new("review", ".gpkg"), inputs.temporary_geopackage("review")
         if earlier := self._space.latest("review"):
-            inputs.copy_geopackage(earlier, path, QgsProject.instance())
+            inputs.copy_geopackage(earlier, draft, QgsProject.instance())
 
         def show(result: Result) -> None:
+            inputs.copy_geopackage(draft, path, None)
             self._space.note(review=path)
             self.review()
 
-        self._run("Picking patches", ["review", self._raster], show, output=path, model=self._model)
+        self._run("Picking patches", ["review", self._raster], show, output=draft, model=self._model)
 
     def teach(self) -> None:
         labels, folder = self._as_edited(self._needed("review")), self._space.new("model")
@@ -99,6 +101,7 @@ class Steps:
             layers = legend.show(self._space.folder, "Count", sources)
             if before:
                 legend.draw_as_rings(layers[_BEFORE])
+                legend.zoom_to(layers["Trees"])
 
         self._run("Counting", ["detect", self._raster], show, output=path, model=model, area=area)
 

@@ -51,6 +51,13 @@ class _Task(QgsTask):
         super().cancel()
 
 
+def _is_for_panel(warning: str, result: Result) -> bool:
+    """The advice on an unreliable count is for a terminal, and a backup that geocount made is only of our own copy."""
+    return warning != result.summary.get("advice") and not warning.startswith(
+        f"{result.summary.get('output')} may hold"
+    )
+
+
 class Runner(QWidget):
     """A progress bar with its Cancel button, shown while a command runs."""
 
@@ -108,9 +115,7 @@ class Runner(QWidget):
         try:
             if task.result is None or task.feedback.isCanceled():
                 raise Failure(task.error)
-            # The advice on an unreliable count is for a terminal, and the panel gives its own.
-            advice = task.result.summary.get("advice")
-            self.said.emit("\n".join(warning for warning in task.feedback.warnings if warning != advice))
+            self.said.emit("\n".join(each for each in task.feedback.warnings if _is_for_panel(each, task.result)))
             self._then(task.result)
         except Failure as failure:
             self.said.emit(str(failure))
