@@ -1,4 +1,6 @@
-"""Surveys: python benchmarks/survey.py [speed] [gaps] [real] [change] [felled] [audit] [crowns] [hectares]
+"""Surveys: python benchmarks/survey.py [PART...]
+
+The parts are speed, gaps, real, pictures, change, felled, audit, crowns, heights and hectares.
 
 Settings were chosen on seeds below 100; these run from 100.
 """
@@ -9,9 +11,11 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
+import cv2
 import geopandas
 import numpy as np
 import pyproj
+import rasterio
 import shapely
 from measure import WORK, data_folder, geocount, header, row, run_parts
 
@@ -23,7 +27,7 @@ from geocount.synthetic.files import CRS, ORIGIN, save_plantation
 from geocount.synthetic.plantation import render
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from plantings import LAYOUTS, as_layer, hits, patchwork, places_of, plant, right_row_share
+from plantings import LAYOUTS, as_layer, hide_palms, hits, patchwork, places_of, plant, right_row_share
 
 FIRST_SEED = 100
 PIXEL_M = 0.25
@@ -114,7 +118,9 @@ def gaps() -> None:
             whole = on_map(render(1100, 1100, **choices).points_px)
             gone = np.random.default_rng(seed).permutation(len(whole))[: len(whole) // 20]
             _, raster = rendered("gaps", 1100, 1100, felled=gone, **choices)
-            for source, points in zip(counts, (raster.with_suffix(".gpkg"), detect(raster)), strict=True):
+            for source, points in zip(
+                counts, (raster.with_suffix(".gpkg"), detect(raster, model="bundled")), strict=True
+            ):
                 found = places_of(survey(points, raster=raster).gaps)
                 counts[source].append((hits(found, whole[gone], 3.3), len(found), len(gone)))
         for source, own in counts.items():
@@ -122,21 +128,25 @@ def gaps() -> None:
 
 
 def real() -> None:
-    header("Labels, 3% removed", "Recovered within 4 m", "Within 2.5 m", "Other gaps", "Trees in rows")
-    for name, with_raster in (("falsecolour", False), ("falsecolour", True), ("estate", False)):
+    header(
+        "One in twenty hidden", "Imagery", "Gaps within 4 m", "3 m", "Confirmed", "Other gaps", "Confirmed", "Assessed"
+    )
+    for name, repeats in (("estate", 3), ("strip1", 20), ("strip2", 20), ("falsecolour", 1)):
         path = data_folder() / f"palm/{name}.gpkg"
-        labels, scores = geopandas.read_file(path), []
-        for seed in seeds(3):
-            gone = np.random.default_rng(seed).random(len(labels)) < 0.03
-            result = survey(labels[~gone], raster=path.with_suffix(".tif") if with_raster else None)
-            near, nearer = (hits(places_of(result.gaps), places_of(labels[gone]), within) for within in (4, 2.5))
-            scores.append(
-                (near / gone.sum(), nearer / gone.sum(), len(result.gaps) - near, result.trees["row"].notna().mean())
-            )
-        near, nearer, others, in_rows = np.mean(scores, axis=0)
-        row(
-            name + ", with its raster" * with_raster, f"{near:.1%}", f"{nearer:.1%}", f"{others:,.0f}", f"{in_rows:.0%}"
-        )
+        labels = geopandas.read_file(path)
+        for raster in (None, path.with_suffix(".tif")):
+            scores = []
+            for seed in seeds(repeats):
+                gone = hide_palms(places_of(labels), seed)
+                result, hidden = survey(labels.drop(gone), raster=raster), places_of(labels)[gone]
+                found = places_of(result.gaps)
+                confirmed = found[result.gaps["confirmed"].to_numpy(bool, na_value=False)]
+                near, nearer, wrong = hits(found, hidden, 4), hits(found, hidden, 3), hits(confirmed, hidden, 3)
+                assessed = 1 - result.summary["not_assessed_ha"] / result.summary["hectares"]
+                shares = np.divide([near, nearer, wrong], len(gone))
+                scores.append([*shares, len(found) - near, len(confirmed) - wrong, assessed])
+            cells = map(format, np.mean(scores, axis=0), (".1%", ".1%", ".1%", ",.0f", ",.0f", ".0%"), strict=True)
+            row(name, "yes" if raster else "no", *cells)
     header("Urban labels", "Trees", "In rows", "Gaps")
     for split in ("train", "val", "test"):
         tiles = [geopandas.read_file(path) for path in sorted(data_folder().glob(f"urban/{split}/*json"))]
@@ -145,6 +155,35 @@ def real() -> None:
             split,
             *(f"{n:,}" for n in np.sum([(len(r.trees), r.trees["row"].count(), len(r.gaps)) for r in results], 0)),
         )
+
+
+def pictures() -> None:
+    """Random confirmed gaps and weak trees of the real estates, as sheets of pictures to judge by eye."""
+    header("Detected on", "Trees", "Rows", "Of one tree", "Gaps", "Confirmed", "Weak", "Sheets")
+    for name in ("estate", "strip1", "strip2"):
+        raster = data_folder() / f"palm/{name}.tif"
+        result = survey(detect(raster, model="bundled"), raster=raster)
+        confirmed = result.gaps[result.gaps["confirmed"]]
+        weak = result.trees[(result.trees["small_crown"] | result.trees["low_vigour"]).fillna(False)]
+        for kind, places in (("gaps", confirmed), ("weak", weak)):
+            if len(places):
+                sample = places.sample(min(len(places), 40), random_state=FIRST_SEED)
+                cv2.imwrite(WORK / f"{name}-{kind}.png", contact_sheet(raster, sample))
+        counts = len(result.trees), len(result.rows), (result.rows["count"] < 2).sum(), len(result.gaps)
+        row(name, *(f"{count:,}" for count in (*counts, len(confirmed), len(weak))), WORK / f"{name}-*.png")
+
+
+def contact_sheet(raster: Path, places: geopandas.GeoDataFrame, side_m: float = 32, side_px: int = 160) -> np.ndarray:
+    """Eight pictures to a row, each with a ring around its place."""
+    sheet = np.zeros((-(-len(places) // 8) * side_px, 8 * side_px, 3), np.uint8)
+    with rasterio.open(raster) as file:
+        for number, point in enumerate(places.geometry):
+            window = file.window(*point.buffer(side_m / 2).bounds)
+            bands = file.read([3, 2, 1], window=window, out_shape=(side_px - 2,) * 2, boundless=True)
+            top, left = np.multiply(divmod(number, 8), side_px)
+            sheet[top : top + side_px - 2, left : left + side_px - 2] = bands.transpose(1, 2, 0)
+            cv2.circle(sheet, (left + side_px // 2, top + side_px // 2), side_px // 14, (0, 0, 255))
+    return sheet
 
 
 def lost_ids(result: Any) -> set[int]:
@@ -178,7 +217,7 @@ def felled() -> None:
             before, first = rendered("before", 1600, 1600, **choices)
             gone = np.random.default_rng(seed).permutation(len(before.points_px))[: len(before.points_px) // 50]
             _, second = rendered("after", 1600, 1600, light_seed=seed + 1000, felled=gone, **choices)
-            earlier, later = detect(first), detect(second)
+            earlier, later = detect(first, model="bundled"), detect(second, model="bundled")
             for mode, rasters in zip(
                 modes, ({}, {"raster": second}, {"raster": second, "previous_raster": first}), strict=True
             ):
@@ -253,6 +292,21 @@ def crowns() -> None:
         report(f"`forest/{labels.stem[:12]}` boxes", measured_m / (0.1 * (boxes[:, 2:] - boxes[:, :2]).mean(axis=1)))
 
 
+def heights() -> None:
+    """Real canopy height models, and the same on a made-up hillside, where the ground has to be found."""
+    header("Plot", "Trees", "Median height, m", "On a hillside: median error, m", "95th percentile")
+    for path in sorted(data_folder().glob("heights/*_chm.tif")):
+        trees = detect(path.with_name(path.name.replace("_chm", "")), model="bundled")
+        with rasterio.open(path) as file:
+            canopy, profile = file.read(1, masked=True), file.profile
+        down, across = np.indices(canopy.shape)
+        with rasterio.open(WORK / "hillside.tif", "w", **profile) as file:
+            file.write((canopy + 300 + 0.2 * across + 2 * np.sin(down / 15)).filled(profile["nodata"]), 1)
+        true_m, found_m = (survey(trees, heights=model).trees["height_m"] for model in (path, WORK / "hillside.tif"))
+        errors_m = (found_m - true_m).abs()
+        row(path.stem, len(trees), *(f"{m:.1f}" for m in (true_m.median(), *errors_m.quantile([0.5, 0.95]))))
+
+
 def hectares() -> None:
     north = (-ORIGIN[0] + 600_000) + 1j * (-ORIGIN[1] + 6_653_000)
     trees = as_layer(plant("square", FIRST_SEED).trees + north).set_crs("EPSG:32633", allow_override=True)
@@ -265,4 +319,4 @@ def hectares() -> None:
 
 if __name__ == "__main__":
     logging.getLogger("geocount").setLevel(logging.ERROR)
-    run_parts(speed, gaps, real, change, felled, audit, crowns, hectares)
+    run_parts(speed, gaps, real, pictures, change, felled, audit, crowns, heights, hectares)

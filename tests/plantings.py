@@ -19,7 +19,11 @@ LAYOUTS = {
     "wide rows": (4, 7, 0),
     "unaligned rows": (3, 7, None),
     "hedgerow": (1.5, 5, None),
+    "double rows": (3, 4.5, 0),
+    "staggered double rows": (3, 3.5, 0.5),
 }
+# The distance between the two rows of a pair.
+TWINS = {"double rows": 2.5, "staggered double rows": 1.8}
 
 
 class Stand(NamedTuple):
@@ -40,7 +44,8 @@ def plant(layout, seed, *, size=40, lost=0.05, jitter=0.08, bend=0, road=0, hole
     row, place = np.mgrid[-size : size + 1, -2 * size : 2 * size + 1].reshape(2, -1)
     shift = rng.random(2 * size + 1)[row] if stagger is None else stagger * (row % 2)
     along = (place + shift) * step
-    sites = along + 1j * (row * gap + bend * room * np.sin(along / (7 * room)))
+    aside = row * gap - (row % 2) * (gap - TWINS.get(layout, gap))
+    sites = along + 1j * (aside + bend * room * np.sin(along / (7 * room)))
     sites = (sites + complex(*rng.random(2)) * step) * np.exp(1j * (rng.uniform(0, np.pi) if angle is None else angle))
     planted = (np.abs(sites.real) < 1.1 * half) & (np.abs(sites.imag) < half / 1.1)
     turned = sites * np.exp(1j * rng.uniform(0, np.pi))
@@ -125,3 +130,10 @@ def halves(**columns):
 
 def on_map(scene):
     return to_places(scene.points_px).conj() * PIXEL_M
+
+
+def hide_palms(places, seed):
+    """One in twenty of the trees that have five or more neighbours within 11 m."""
+    neighbours = cKDTree(to_xy(places)).query_ball_point(to_xy(places), 11, return_length=True) - 1
+    surrounded = np.flatnonzero(neighbours >= 5)
+    return np.random.default_rng(seed).choice(surrounded, len(surrounded) // 20, replace=False)

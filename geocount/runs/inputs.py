@@ -1,5 +1,6 @@
 """All that a step's result depends on. Files are known by their content, so a project can be moved or copied."""
 
+import datetime
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from enum import IntEnum
@@ -52,7 +53,7 @@ def describe(options: Mapping[str, Any], before: Inputs) -> Inputs:
             own_file = value not in BUILT_IN_MODELS
             inputs[key] = {"name": Path(value).name, "sha256": content_sha256(Path(value)) if own_file else None}
         elif key not in _NOT_INPUTS:
-            inputs[key] = value
+            inputs[key] = value.isoformat() if isinstance(value, datetime.date) else value
     return inputs
 
 

@@ -1,8 +1,10 @@
 """A run file: the sites to detect and survey, in TOML. Every mistake in it is found before any work starts."""
 
+import datetime
 import difflib
 import glob
 import keyword
+import os
 import re
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
@@ -17,6 +19,8 @@ from geocount.raster.batch import output_stems
 from geocount.raster.sources import Source, find_sources
 from geocount.raster.tiling import OVERLAP_PX, Tiling
 from geocount.surveying.audit.plots import PLOTS, check_plot_count
+from geocount.surveying.design import StatedPlanting
+from geocount.surveying.output.cover import make_cover
 
 FORMAT_VERSION = 1
 MAX_BYTES = 2_000_000
@@ -44,10 +48,13 @@ DETECT_KEYS = {
     "bands": _BANDS,
 }
 SURVEY_KEYS = {
-    **dict.fromkeys(("blocks", "block_name", "previous", "checked", "title"), _TEXT),
+    **dict.fromkeys(("blocks", "block_name", "class", "previous", "checked", "checked_plots"), _TEXT),
+    **dict.fromkeys(("title", "client", "surveyor", "logo"), _TEXT),
     **dict.fromkeys(("audit_plots", "seed"), _WHOLE),
-    "previous_raster": _PATHS,
-    "pixel_size": _SIZE,
+    **dict.fromkeys(("previous_raster", "exclude", "heights", "terrain"), _PATHS),
+    **dict.fromkeys(("spacing", "pixel_size"), _SIZE),
+    "row_direction": _NUMBER,
+    "flight_date": Kind((str, datetime.date), "a date such as 2026-05-31"),
 }
 _SHARED_KEYS = {**DETECT_KEYS, **SURVEY_KEYS, "survey_bands": _BANDS}
 _SITE_KEYS = {**_SHARED_KEYS, "name": Kind((str, int), "text in quotes"), "raster": _PATHS, "points": _TEXT}
@@ -58,8 +65,8 @@ _TOP_KEYS = {
     "rasters": _PATHS,
     "site": Kind((list,), "written [[site]]"),
 }
-LAYER_KEYS = ("points", "area", "blocks", "previous", "checked")
-RASTER_KEYS = ("raster", "previous_raster")
+LAYER_KEYS = ("points", "area", "blocks", "exclude", "previous", "checked", "logo")
+RASTER_KEYS = ("raster", "previous_raster", "heights", "terrain")
 # Characters that Windows refuses, hidden names, and the endings of a run's own files.
 _UNFIT_FOR_A_FOLDER = r'[/\\:*?"<>|]|^\.|\.(csv|json|gpkg|html)$|\.$'
 _BACKSLASHES = "put Windows paths in single quotes, or write them with /"
@@ -75,7 +82,7 @@ class Site:
 
     @property
     def model(self) -> str:
-        return str(self.options.get("model", "auto"))
+        return str(self.options.get("model") or os.environ.get("GEOCOUNT_MODEL") or "auto")
 
     @property
     def layer_files(self) -> list[str]:
@@ -220,8 +227,6 @@ class _Reader:
             return []
 
     def _resolve_paths(self, options: dict[str, Any]) -> None:
-        if options.get("model") == "auto":
-            del options["model"]
         for key, value in options.items():
             if key in RASTER_KEYS:
                 options[key] = self.rasters(value, key)
@@ -266,6 +271,10 @@ def _check_values(options: dict[str, Any], follows: bool) -> None:
     tile = options.get("tile", Tiling.tile_px)
     Tiling(tile, options.get("stride", tile - OVERLAP_PX))
     check_plot_count(options.get("audit_plots", PLOTS), options.get("seed", 0))
+    StatedPlanting.parse(options.get("spacing"), options.get("row_direction"))
+    make_cover("", flight_date=options.get("flight_date"))
+    if "terrain" in options and "heights" not in options:
+        raise InputError("terrain is the ground under a surface model; add heights.")
     if not 0 < options.get("threshold", 1) <= 1:
         raise InputError(f"threshold cannot be {options['threshold']}; give a score above 0 and up to 1.")
     if "previous_raster" in options and "previous" not in options and not follows:

@@ -9,10 +9,12 @@ import pyogrio
 from pandas import DataFrame
 
 from geocount.surveying.output.folder import LAYERS
+from geocount.surveying.verdict import DOUBTFUL, RELIABLE, UNKNOWN
 from geocount.vector.names import readable
 
 SITES = "sites.csv"
-_TOTALS = ("count", "hectares", "trees_per_hectare", "pattern", "spacing_m", "gaps", "stocking_pct")
+_VERDICTS = {True: RELIABLE, False: DOUBTFUL, None: UNKNOWN}
+_TOTALS = ("count", "hectares", "trees_per_hectare", "pattern", "spacing_m", "gaps", "stocking_pct", "not_assessed_ha")
 # GDAL hands a column of whole numbers over as floats if it has a blank.
 _BLOCK_COUNTS = r"^(gaps|gaps_confirmed|weak|lost|lost_confirmed|new|count_.*)$"
 
@@ -30,7 +32,8 @@ class SiteSummary(TypedDict):
 
 
 def site_table(sites: list[SiteSummary]) -> DataFrame:
-    return DataFrame([_site_row(site) for site in sites]).convert_dtypes()
+    table = DataFrame([_site_row(site) for site in sites]).convert_dtypes()
+    return table[[*table.columns.drop("notes"), "notes"]]
 
 
 def _site_row(site: SiteSummary) -> dict[str, object]:
@@ -39,7 +42,10 @@ def _site_row(site: SiteSummary) -> dict[str, object]:
     return {
         "site": site["site"],
         "status": site["status"],
+        "verdict": _VERDICTS[survey.get("reliable")] if survey else None,
+        "doubtful_blocks": survey.get("doubtful_blocks"),
         **{key: survey.get(key) for key in _TOTALS},
+        **{f"count_{name}": count for name, count in survey.get("classes", {}).items()},
         **{key: change.get(key) for key in ("lost", "new")},
         **{key: audit.get(key) for key in ("estimate", "low", "high")},
         "notes": " ".join(filter(None, [site["error"], *site["warnings"]])),

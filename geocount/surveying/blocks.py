@@ -10,10 +10,10 @@ from pandas import DataFrame, Series
 
 from geocount.arrays import Array
 from geocount.errors import InputError
-from geocount.surveying.change.ids import as_text
 from geocount.surveying.ground import M2_PER_HA, Ground
 from geocount.surveying.plane import Plane
 from geocount.surveying.point_set import to_geometries
+from geocount.surveying.tree_layer import as_text
 from geocount.vector.areas import area_misses, polygons
 from geocount.vector.layers import Layer, LayerArg, read_layer
 
@@ -42,10 +42,22 @@ class Blocks:
     shapes: Array
     counted: Array
     attributes: DataFrame
-    from_user: bool
+    # The layer that they came from, unless they are the grid.
+    source: Layer | None
 
     def __len__(self) -> int:
         return len(self.names)
+
+    @property
+    def from_user(self) -> bool:
+        return self.source is not None
+
+    def on(self, ground: Ground) -> Blocks:
+        """Counted only as far as the imagery reaches."""
+        shapely.prepare(ground.shape)
+        if self.source and not shapely.intersects(ground.shape, self.shapes).any():
+            raise area_misses(self.source, "the trees")
+        return replace(self, counted=ground.within(self.counted)) if ground.imaged else self
 
     def locate(self, places: Array) -> Array:
         """The block of each place, or -1. Of several, the smallest has it, and then the first."""
@@ -80,17 +92,14 @@ def read_blocks(location: LayerArg, name_column: str | None) -> Layer:
     return replace(layer, attributes=_named(layer, name_column))
 
 
-def user_blocks(layer: Layer, plane: Plane, ground: Ground) -> Blocks:
+def user_blocks(layer: Layer, plane: Plane) -> Blocks:
     plane.check_holds(layer.name, layer.crs)
     if not np.isfinite(plane.places(shapely.get_coordinates(layer.geometries), layer.crs)).all():
         raise area_misses(layer, "the trees")
     shapes = np.array([polygons(shape) for shape in plane.shapes_from(layer.geometries, layer.crs)])
-    shapely.prepare(ground.shape)
-    if not shapely.intersects(ground.shape, shapes).any():
-        raise area_misses(layer, "the trees")
     counted = _without_overlaps(shapes, layer.name)
     names, attributes = layer.attributes.index.to_numpy(object), layer.attributes.reset_index(drop=True)
-    return Blocks(names, shapes, ground.within(counted) if ground.imaged else counted, attributes, from_user=True)
+    return Blocks(names, shapes, counted, attributes, layer)
 
 
 def _without_overlaps(shapes: Array, name: str) -> Array:
@@ -157,7 +166,7 @@ def hectare_grid(ground: Ground, places: Array) -> Blocks:
     left, bottom = shapely.bounds(cells).T[:2]
     columns, rows = (np.unique(edges, return_inverse=True)[1] for edges in (left, -bottom))
     names = np.array([f"{_letters(column)}{row + 1}" for column, row in zip(columns, rows, strict=True)], object)
-    return Blocks(names, cells, counted, DataFrame(index=range(len(cells))), from_user=False)
+    return Blocks(names, cells, counted, DataFrame(index=range(len(cells))), None)
 
 
 def _letters(number: int) -> str:

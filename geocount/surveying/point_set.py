@@ -17,6 +17,8 @@ NEIGHBOURS = 12
 _USUAL_SPACING_M = 8.0
 # This many trees settle a median to well within 1%.
 _SPACING_SAMPLES = 5000
+# A normal distribution's standard deviation over its median absolute deviation.
+MAD_TO_DEVIATION = 1.4826
 
 
 def to_xy(places: Array) -> Array:

@@ -2,20 +2,26 @@
 
 import logging
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import pandas
-from pandas import DataFrame
+import pyogrio
+from geopandas import GeoDataFrame
+from pandas import DataFrame, Series
+from pyogrio.errors import DataLayerError, DataSourceError
 
-from geocount.arrays import Array
+from geocount.arrays import Array, Mask
 from geocount.errors import InputError
 from geocount.labels.files import read_points
 from geocount.labels.labels import Frame, place
+from geocount.options import named_files
 from geocount.raster.grid import LON_LAT, Grid, crs_name, horizontal, on_earth, reproject
 from geocount.raster.mosaic import Mosaic
 from geocount.surveying.plane import Plane
 from geocount.surveying.point_set import PointSet, to_places
 from geocount.vector.layers import LayerArg
+from geocount.vector.names import DOUBTFUL, readable
 from geocount.vector.record import Record, read_record
 
 logger = logging.getLogger(__name__)
@@ -50,9 +56,27 @@ class TreeLayer:
         crs: str | None = rasters[0]["grid"]["crs"] if rasters else self.record["survey"]["crs"]
         return crs
 
+    @property
+    def class_column(self) -> str | None:
+        return next((name for name in self.attributes.columns if str(name).lower() == "class"), None)
+
+    @property
+    def classes(self) -> Series | None:
+        return None if self.class_column is None else as_text(self.attributes[self.class_column])
+
+    def is_of_class(self, name: str) -> Mask:
+        classes = self.classes
+        if classes is None:
+            raise InputError(f"{self.name} has no column 'class'; leave out --class, or add that column.")
+        return (classes.str.casefold() == name.strip().casefold()).to_numpy(bool, na_value=False)
+
+    def with_class_where_blank(self, name: str) -> TreeLayer:
+        classes = name if self.classes is None else self.classes.fillna(name)
+        return replace(self, attributes=self.attributes.assign(**{self.class_column or "class": classes}))
+
     def numbers(self, column: str) -> Array:
         """A column's values, with NaN where it has no number or is missing."""
-        values = self.attributes.get(column, pandas.Series(index=range(len(self))))
+        values = self.attributes.get(column, Series(index=range(len(self))))
         return pandas.to_numeric(values, errors="coerce").to_numpy(float, na_value=np.nan)
 
     def on(self, plane: Plane) -> Array:
@@ -66,6 +90,13 @@ class TreeLayer:
         points = np.concatenate([self.points, reproject(other.points, other.crs, self.crs)])
         attributes = pandas.concat([self.attributes, other.attributes], ignore_index=True)
         return replace(self, points=points, attributes=attributes)
+
+
+def as_text(values: Series) -> Series:
+    """Values as people wrote them: a column of whole numbers with blanks in it is read as floats."""
+    text = values.astype("string").str.strip()
+    text = text.str.removesuffix(".0") if values.dtype.kind == "f" else text
+    return text.mask(text == "")
 
 
 def _outside_crs(name: str) -> InputError:
@@ -91,7 +122,34 @@ def read_trees(location: LayerArg, mosaics: list[Mosaic]) -> TreeLayer:
         logger.warning("%d point(s) of %s lie exactly on another, and are counted; delete any copies.", copies, name)
     if crs and horizontal(crs).is_geographic and np.abs(points[:, 1]).max(initial=0) > 90:
         raise InputError(f"{name} has latitudes above 90; put longitude first, or assign the CRS that it was made in.")
-    return TreeLayer(name, points, crs, labels.attributes, read_record(location) or {})
+    layer = TreeLayer(name, points, crs, labels.attributes, read_record(location) or {})
+    return _with_doubtful_places(layer, location)
+
+
+def _with_doubtful_places(layer: TreeLayer, location: LayerArg) -> TreeLayer:
+    """Puts a GeoPackage's `doubtful` layer into the record, as the user may have deleted places from it."""
+    places = stored_layer(location, DOUBTFUL) if layer.record.get("doubtful_places") else None
+    if places is None or "reason" not in places:
+        return layer
+    places = places[places.geometry.notna()]
+    doubtful = [
+        {"reason": reason, "ground_wkt": shape.wkt}
+        for reason, shape in zip(places["reason"].fillna(""), places.geometry, strict=True)
+    ]
+    return replace(layer, record={**layer.record, "doubtful": doubtful})
+
+
+def stored_layer(location: LayerArg | None, name: str, where: str | None = None) -> GeoDataFrame | None:
+    """None unless `location` is a GeoPackage that has this layer."""
+    path = next(map(Path, named_files(location)), None)
+    if path is None or path.suffix.lower() != ".gpkg":
+        return None
+    try:
+        with readable(path) as plain:
+            frame: GeoDataFrame = pyogrio.read_dataframe(plain, layer=name, where=where)
+    except DataSourceError, DataLayerError:
+        return None
+    return frame
 
 
 def _recorded_grids(record: Record) -> list[Grid]:

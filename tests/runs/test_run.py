@@ -1,3 +1,4 @@
+import inspect
 import json
 import shutil
 import sqlite3
@@ -8,12 +9,13 @@ import geopandas
 import pandas
 import pytest
 import rasterio
-from helpers import cli, listing, python
-from plantings import as_layer, plant
+from helpers import area, cli, listing, python
+from plantings import as_layer, box, plant
 
 import geocount
 from geocount.errors import Cancelled
 from geocount.progress import Progress
+from geocount.runs.run_file import SURVEY_KEYS
 
 ROOT = Path(__file__).parents[2]
 
@@ -176,3 +178,24 @@ def test_cancelling_stops_the_whole_run(project):
     progress = Progress(lambda event: progress.cancel())
     with pytest.raises(Cancelled):
         geocount.run(project / "survey.toml", overwrite=True, progress=progress)
+
+
+def test_every_option_of_survey_is_a_setting():
+    options = {name.removesuffix("_") for name in inspect.signature(geocount.survey).parameters}
+    assert options - set(SURVEY_KEYS) == {"points", "output", "raster", "bands", "overwrite", "progress"}
+
+
+def test_a_site_keeps_its_class_its_roads_and_its_verdict(tmp_path):
+    trees = plant("square", 81, size=14).trees
+    as_layer(trees, **{"class": ["palm", "other"] + ["palm"] * (len(trees) - 2)}).to_file(tmp_path / "trees.gpkg")
+    area(box(0, 0, 20, 20)).to_file(tmp_path / "yard.gpkg")
+    file = tmp_path / "survey.toml"
+    file.write_text(
+        'class = "palm"\nexclude = ["yard.gpkg"]\nflight_date = 2026-05-31\n[[site]]\npoints = "trees.gpkg"'
+    )
+    assert geocount.run(file)["count_palm"].sum() == len(trees) - 1
+    site = pandas.read_csv(tmp_path / "results/sites.csv").iloc[0]
+    assert (site["verdict"], site["count_palm"]) == ("unknown", len(trees) - 1)
+    assert statuses(file) == {"trees": "up to date"}
+    area(box(0, 0, 30, 20)).to_file(tmp_path / "yard.gpkg")
+    assert statuses(file) == {"trees": "done"}

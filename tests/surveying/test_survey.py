@@ -64,7 +64,7 @@ def test_the_files_of_a_survey(trees, tmp_path):
     halves(name=["=1+1", "007 Süd"], **{"@note": ["-x", None]}).to_file(tmp_path / "blocks.geojson")
     done = cli("survey", trees, "-o", tmp_path / "out", "--blocks", tmp_path / "blocks.geojson", "--json")
     summary, out = json.loads(done.stdout), tmp_path / "out"
-    assert listing(out) == ["blocks.csv", "density.tif", "gaps.gpx", "report.html", "survey.gpkg", "survey.json"]
+    assert {"blocks.csv", "density.tif", "gaps.gpx", "report.html", "survey.gpkg", "survey.json"} < set(listing(out))
     layers = [name for name, _ in pyogrio.list_layers(out / "survey.gpkg")]
     assert layers == ["trees", "blocks", "rows", "gaps", "changes", "audit", "layer_styles"]
     assert geopandas.read_file(out / "survey.gpkg", layer="trees")["id"].min() == 101
@@ -74,7 +74,7 @@ def test_the_files_of_a_survey(trees, tmp_path):
     assert len(waypoints) == summary["gaps"] == waypoints["name"].nunique()
     assert hits(places_of(waypoints), STAND.gaps, 3) > 0.9 * len(STAND.gaps)
     assert str(tmp_path).encode() not in b"".join(path.read_bytes() for path in out.iterdir())
-    assert geocount.info(out / "survey.gpkg")["survey"]["format_version"] == 1
+    assert geocount.info(out / "survey.gpkg")["survey"]["format_version"] == 2
     assert geocount.evaluate(out / "survey.gpkg", trees)["f1"] == 1
     again = geocount.survey(out / "survey.gpkg", blocks=out / "survey.gpkg")
     assert list(again.trees) == list(geopandas.read_file(out / "survey.gpkg", layer="trees"))

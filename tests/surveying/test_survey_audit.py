@@ -1,5 +1,7 @@
 """Audit plots, corrections and the interval."""
 
+import json
+import shutil
 import sqlite3
 from contextlib import closing
 
@@ -7,6 +9,7 @@ import numpy as np
 import pandas
 import pyogrio
 import pytest
+from helpers import STORED
 from plantings import as_layer, plant
 
 import geocount
@@ -42,7 +45,9 @@ def test_corrections_give_a_total_and_are_never_lost(how, tmp_path):
     elif how == "plots only":
         checked = checked[checked.within(plots)][["geometry"]]
     for _ in range(2):
-        result = geocount.survey(points, None if how == "elsewhere" else out, checked=checked, overwrite=True)
+        result = geocount.survey(
+            points, None if how == "elsewhere" else out, checked=checked, checked_plots="all", overwrite=True
+        )
         audit = result.summary["audit"]
         assert audit["found"] < audit["low"] < len(truth) < audit["high"] < 1.05 * len(truth)
         assert audit["checked_in_plots"] - audit["found_in_plots"] == len(added)
@@ -93,3 +98,34 @@ def test_a_checked_layer_does_not_undo_later_edits_of_the_points(audited, tmp_pa
     points, _, outside = audited
     with pytest.raises(geocount.GeocountError, match="would undo"):
         geocount.survey(points.drop(np.flatnonzero(outside)[:9]), checked=tmp_path / "survey.gpkg")
+
+
+def test_only_ticked_plots_count(tmp_path):
+    truth = plant("square", 65, size=70).trees
+    missed = np.random.default_rng(0).random(len(truth)) < 0.2
+    points, layers = as_layer(truth[~missed]), tmp_path / "survey.gpkg"
+    plots = geocount.survey(points, tmp_path).audit
+    added = as_layer(truth[missed])
+    added = added[added.within(plots[:20].union_all())]
+    pyogrio.write_dataframe(added, layers, layer="trees", append=True)
+    unticked = geocount.survey(points, checked=layers).summary
+    assert (unticked["count"], unticked["audit"]["estimate"]) == (len(points) + len(added), None)
+
+    pyogrio.write_dataframe(plots.assign(checked=plots["plot"] <= 20), layers, layer="audit")
+    result = geocount.survey(points, checked=layers)
+    audit = result.summary["audit"]
+    assert audit["plots_checked"] == 20
+    assert 0.9 * len(truth) < audit["low"] < len(truth) < audit["high"] < 1.1 * len(truth)
+    assert result.audit["counted"].notna().tolist() == result.audit["checked"].tolist() == [True] * 20 + [False] * 40
+    assert geocount.survey(points, checked=result.trees, checked_plots="1-20").summary["audit"] == audit
+    with pytest.raises(geocount.GeocountError, match="cannot hold '61'"):
+        geocount.survey(points, checked=layers, checked_plots="1-20, 61")
+
+
+def test_the_audits_of_0_1_open_as_they_were(tmp_path):
+    shutil.unpack_archive(STORED.with_name("run-0.1.zip"), tmp_path)
+    points = tmp_path / "results/north/trees.gpkg"
+    stored = json.loads((tmp_path / "audited/survey.json").read_text())["audit"]
+    again = geocount.survey(points, checked=tmp_path / "audited/survey.gpkg").summary["audit"]
+    assert again == {**stored, "plots_checked": 10}
+    assert geocount.survey(points, checked=tmp_path / "results/north/survey.gpkg").summary["audit"]["estimate"] is None

@@ -36,7 +36,7 @@ def correct(
     """
     before, after = layer.on(plane), checked.on(plane)
     counts = audit.plots.count(after)
-    _check_counts(checked.name, counts, audit.plots)
+    _check_counts(checked.name, counts, audit)
     spacing_m = PointSet(before).mean_spacing_m
     same = match(to_xy(after), to_xy(before), _SAME_TREE * spacing_m)
     if name := id_column(checked):  # then a point with no id was added
@@ -52,7 +52,9 @@ def correct(
     far = ~_near_plots(before, audit.plots, spacing_m)
     kept_far = far[same.label].sum()
     if far.any() and kept_far <= _PLOTS_ONLY * far.sum() and not whole:
-        replaced = audit.plots.locate(before) >= 0
+        # Such a layer may leave out the plots that were not checked.
+        covered = audit.checked | (counts > audit.plots.found / 2)
+        replaced = np.append(covered, False)[audit.plots.locate(before)]
         replaced[same.label] = True
         return layer[~replaced].joined(checked), replace(audit, counted=counts)
     if kept_far < _WHOLE_COPY * far.sum() and not whole:
@@ -64,16 +66,25 @@ def correct(
     return replace(checked, name=layer.name, record=layer.record), replace(audit, counted=counts)
 
 
-def _check_counts(name: str, counts: Array, plots: Plots) -> None:
-    well_stocked = plots.found >= _WELL_STOCKED
-    emptied = (well_stocked & (counts == 0)).sum()
-    if emptied > max(1, _MOST_EMPTIED * well_stocked.sum()) or (plots.found.any() and not counts.any()):
-        raise InputError(
-            f"{name} has no trees in {(counts == 0).sum()} of the {len(counts)} audit plots; "
-            "give a layer that holds the corrected trees of every plot."
+def _check_counts(name: str, counts: Array, audit: Audit) -> None:
+    if not audit.checked.any():
+        if audit.plots.found.any() and not counts.any():
+            raise InputError(f"{name} has no trees in any audit plot; give a layer that holds their corrected trees.")
+        logger.warning(
+            "No audit plot is ticked as checked, so the count gets no interval; tick `checked` in the audit layer, "
+            "or pass --checked-plots."
         )
-    if (counts == plots.found).all():
-        logger.warning("%s changes the count of no audit plot; if you did correct it, save the edits first.", name)
+        return
+    found, counts = audit.plots.found[audit.checked], counts[audit.checked]
+    well_stocked = found >= _WELL_STOCKED
+    emptied = (well_stocked & (counts == 0)).sum()
+    if emptied > max(1, _MOST_EMPTIED * well_stocked.sum()) or (found.any() and not counts.any()):
+        raise InputError(
+            f"{name} has no trees in {(counts == 0).sum()} of the {len(counts)} checked plots; "
+            "give a layer that holds the corrected trees of each."
+        )
+    if (counts == found).all():
+        logger.warning("%s changes the count of no checked plot; if you did correct it, save the edits first.", name)
 
 
 def _near_plots(places: Array, plots: Plots, within_m: float) -> Mask:

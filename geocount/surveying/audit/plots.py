@@ -1,13 +1,15 @@
 """Random plots for a person to check, and the corrected total with its 95% interval."""
 
-from dataclasses import dataclass
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 import shapely
 from scipy.special import stdtrit
 
-from geocount.arrays import Array
+from geocount.arrays import Array, Mask
 from geocount.errors import InputError
 from geocount.surveying.ground import Ground
 from geocount.surveying.point_set import PointSet, to_xy
@@ -31,6 +33,13 @@ class Plots:
     shapes: Array
     weight: Array
     found: Array
+
+    def __len__(self) -> int:
+        return len(self.shapes)
+
+    def sample(self, which: Mask) -> Plots:
+        """Some of the plots, weighted to stand for the rest too."""
+        return Plots(self.shapes[which], self.weight[which] / which.mean(), self.found[which])
 
     def locate(self, places: Array) -> Array:
         """The plot that holds each place, or -1."""
@@ -57,15 +66,37 @@ class Total(NamedTuple):
 
 @dataclass(frozen=True)
 class Audit:
-    """`found` is the whole site's count before any correction; `counted`, each plot's after it."""
+    """`found` is the whole site's count before any correction. `counted` is each `checked` plot's after it."""
 
     plots: Plots
     found: int
+    checked: Mask
     counted: Array | None = None
+
+    @classmethod
+    def draw(cls, ground: Ground, trees: PointSet, count: int, seed: int) -> Audit:
+        plots = draw_plots(ground, trees, count, seed)
+        return cls(plots, len(trees), np.zeros(len(plots), bool))
+
+    def ticked(self, numbers: str | Iterable[int]) -> Audit:
+        """With these plots checked too: "all", or numbers such as "1-20,25"."""
+        checked = self.checked.copy()
+        text = numbers if isinstance(numbers, str) else ",".join(map(str, numbers))
+        for part in re.split(r"\s*,\s*", f"1-{len(checked)}" if text.strip().lower() == "all" else text.strip()):
+            span = re.fullmatch(r"(\d{1,9})(?:\s*-\s*(\d{1,9}))?", part)
+            if not span or not 1 <= int(span[1]) <= int(span[2] or span[1]) <= len(checked):
+                raise InputError(
+                    f"--checked-plots cannot hold '{part}'; give all, or numbers up to {len(checked)} such as 1-5,8."
+                )
+            checked[int(span[1]) - 1 : int(span[2] or span[1])] = True
+        return replace(self, checked=checked)
 
     @property
     def total(self) -> Total | None:
-        return None if self.counted is None else corrected_total(self.found, self.plots, self.counted)
+        """One plot says nothing of how plots differ, unless it is the whole site."""
+        if self.counted is None or self.checked.sum() < min(2, max(len(self.plots), 1)):
+            return None
+        return corrected_total(self.found, self.plots.sample(self.checked), self.counted[self.checked])
 
 
 def check_plot_count(count: int, seed: int) -> None:
@@ -88,7 +119,8 @@ def draw_plots(ground: Ground, trees: PointSet, count: int, seed: int) -> Plots:
     rng = np.random.default_rng(seed)
     order = rng.permutation(len(cells))
     marks = np.floor(np.r_[0, np.cumsum(chance[order])] + rng.random())
-    drawn = np.sort(order[np.diff(marks) > 0])
+    # They stay in random order, so that the first few are a fair sample too.
+    drawn = order[np.diff(marks) > 0]
     return Plots(cells[drawn], 1 / chance[drawn], found[drawn])
 
 

@@ -5,7 +5,7 @@ import pandas
 from pandas import DataFrame, Series
 
 from geocount.arrays import Array
-from geocount.surveying.tree_layer import TreeLayer
+from geocount.surveying.tree_layer import TreeLayer, as_text
 
 # Where the ids that a person gave go, if others have to take their place.
 INPUT_ID = "input_id"
@@ -44,13 +44,6 @@ def _given_ids(layer: TreeLayer) -> Series:
         return Series(index=range(len(layer)), dtype="Int64")
     text = as_text(layer.attributes[name])
     return text.astype("Int64") if text.dropna().str.fullmatch(_WHOLE_NUMBER).all() else text
-
-
-def as_text(values: Series) -> Series:
-    """Values as people wrote them: a column of whole numbers with blanks in it is read as floats."""
-    text = values.astype("string").str.strip()
-    text = text.str.removesuffix(".0") if values.dtype.kind == "f" else text
-    return text.mask(text == "")
 
 
 def last_id(ids: Series, layer: TreeLayer) -> int:

@@ -13,6 +13,7 @@ from geocount.points.matching import match
 from geocount.points.neighbours import tree_spacing
 from geocount.surveying.change.alignment import find_shift
 from geocount.surveying.ground import Ground
+from geocount.surveying.imagery.likeness import NO_TREE, TREE
 from geocount.surveying.point_set import PointSet, to_xy
 
 logger = logging.getLogger(__name__)
@@ -23,8 +24,6 @@ _PAIR_WITHIN = (0.4, 0.7)
 _EDGE_MARGIN = 0.2
 # In tree spacings: the median distance between points that paired up by chance alone.
 _CHANCE_RESIDUAL = 0.28
-# Likeness to a tree at which the imagery shows none, and at which it shows one.
-NO_TREE, TREE = 0.4, 0.55
 # To overrule a point that somebody placed, the imagery has to be surer.
 _SURELY_NO_TREE = NO_TREE / 2
 

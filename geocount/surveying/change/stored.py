@@ -1,25 +1,21 @@
 """What a later survey takes from an earlier one's GeoPackage, besides its trees."""
 
-from pathlib import Path
-
 import numpy as np
 import pandas
-import pyogrio
 from geopandas import GeoDataFrame
-from pyogrio.errors import DataLayerError, DataSourceError
 
 from geocount.errors import InputError
 from geocount.options import named_files
 from geocount.surveying.audit.plots import Audit, Plots
-from geocount.surveying.change.ids import INPUT_ID, as_text, id_column
+from geocount.surveying.change.ids import INPUT_ID, id_column
 from geocount.surveying.plane import Plane
 from geocount.surveying.point_set import PointSet
-from geocount.surveying.tree_layer import TreeLayer
+from geocount.surveying.tree_layer import TreeLayer, as_text, stored_layer
 from geocount.vector.layers import LayerArg
-from geocount.vector.names import readable
 from geocount.vector.record import Record, read_record
 
-SURVEY_VERSION = 1
+# In version 1 the audit plots had no tick, and `checked` held the count of each after checking.
+SURVEY_VERSION = 2
 # In tree spacings: a point this near to a carried tree is that tree, which the user has marked since.
 _MARKED_WITHIN = 0.4
 
@@ -35,19 +31,13 @@ def survey_record(location: LayerArg) -> Record:
 
 def is_survey_file(location: LayerArg) -> bool:
     """Whether this is a survey's own GeoPackage, or a copy of the file, and not some trees taken from it."""
-    return _stored_layer(location, "audit") is not None
+    return _survey_layer(location, "audit") is not None
 
 
-def _stored_layer(location: LayerArg | None, layer: str, where: str | None = None) -> GeoDataFrame | None:
+def _survey_layer(location: LayerArg | None, layer: str, where: str | None = None) -> GeoDataFrame | None:
     """None unless `location` is a survey's GeoPackage that still has this layer."""
-    if not (files := named_files(location)) or not survey_record(files[0]):
-        return None
-    try:
-        with readable(Path(files[0])) as plain:
-            frame: GeoDataFrame = pyogrio.read_dataframe(plain, layer=layer, where=where)
-            return frame
-    except DataSourceError, DataLayerError:
-        return None
+    files = named_files(location)
+    return stored_layer(location, layer, where) if files and survey_record(files[0]) else None
 
 
 def _crs(frame: GeoDataFrame, plane: Plane) -> str | None:
@@ -56,7 +46,7 @@ def _crs(frame: GeoDataFrame, plane: Plane) -> str | None:
 
 def with_carried_trees(earlier: TreeLayer, location: LayerArg, plane: Plane) -> TreeLayer:
     """Add the trees that the earlier survey did not find but knew of, so that they keep their ids."""
-    frame = _stored_layer(location, "changes", where="found_in = 'previous' AND status IN ('kept', 'unseen')")
+    frame = _survey_layer(location, "changes", where="found_in = 'previous' AND status IN ('kept', 'unseen')")
     if frame is None or not len(frame) or not (name := id_column(earlier)):
         return earlier
     ids = frame["id"] if earlier.attributes[name].dtype.kind in "if" else as_text(frame["id"])
@@ -68,12 +58,17 @@ def with_carried_trees(earlier: TreeLayer, location: LayerArg, plane: Plane) -> 
 
 
 def stored_plots(locations: list[LayerArg | None], plane: Plane) -> Audit | None:
-    """The audit plots of the first survey among `locations`, and its count before any correction."""
+    """The audit plots of the first survey among `locations`, their ticks, and its count before any correction."""
     for location in locations:
-        if (frame := _stored_layer(location, "audit")) is not None:
-            name, audit = named_files(location)[0], survey_record(named_files(location)[0])["audit"]
-            if len(frame) != audit["plots"] or not {"weight", "found"} <= set(frame) or frame["weight"].isna().any():
-                raise InputError(f"The audit layer of {name} was edited; restore it, and correct only the trees.")
+        if (frame := _survey_layer(location, "audit")) is not None:
+            name = named_files(location)[0]
+            audit = survey_record(name)["audit"]
+            columns = {"plot", "weight", "found", "checked"}
+            if len(frame) != audit["plots"] or not columns <= set(frame) or frame["weight"].isna().any():
+                raise InputError(f"The audit layer of {name} was edited; restore it, and change only its ticks.")
+            frame = frame.sort_values("plot")
             shapes = plane.shapes_from(np.asarray(frame.geometry.array), _crs(frame, plane))
-            return Audit(Plots(shapes, frame["weight"].to_numpy(), frame["found"].to_numpy()), audit["found"])
+            ticks = frame["checked"].notna() if survey_record(name)["format_version"] == 1 else frame["checked"] == 1
+            plots = Plots(shapes, frame["weight"].to_numpy(), frame["found"].to_numpy())
+            return Audit(plots, audit["found"], ticks.to_numpy(bool, na_value=False))
     return None

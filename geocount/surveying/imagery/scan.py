@@ -1,10 +1,9 @@
-"""One pass over a survey's rasters, in windows: the imaged ground, the crowns, and pictures for the report."""
+"""One pass over a survey's rasters, in windows: the imaged ground, the crowns, the gaps, and pictures."""
 
 import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,58 +22,49 @@ from geocount.raster.collar import without_specks
 from geocount.raster.grid import Grid
 from geocount.raster.header import read_header
 from geocount.raster.mosaic import Mosaic
-from geocount.raster.pictures import assemble, thumbnail
 from geocount.raster.radiometry import sample
-from geocount.raster.reader import MAX_REDUCTION, Image, Resampled
+from geocount.raster.reader import MAX_REDUCTION, Image, Patch, Resampled
 from geocount.raster.staged import stage
 from geocount.raster.tiling import Chunk, Tiling
 from geocount.surveying.ground import Ground
-from geocount.surveying.imagery.crowns import measure_crowns, ray_limits, vigour_index
-from geocount.surveying.imagery.likeness import LOOK_SIZE, looks_of
-from geocount.surveying.imagery.rays import sample_rays
+from geocount.surveying.imagery.crowns import measure_crowns, measure_vigour, vigour_index
+from geocount.surveying.imagery.likeness import FEATURE_COUNT, FEATURE_REACH, features_of
+from geocount.surveying.imagery.pictures import Picture, cut_pictures
+from geocount.surveying.imagery.rays import LONGEST_RAY_PX, sample_rays
+from geocount.surveying.imagery.surface import surface_at, unknown_surface
 from geocount.surveying.plane import Plane
 from geocount.surveying.point_set import PointSet, to_places
 from geocount.vector.areas import outline, polygons
 
-_SPACING_PX = 32
-_COARSEST_M = 0.3
-# Tiles overlap by 128 px, so every tree has 64 px of context.
-_LONGEST_RAY_PX = 62
-_PICTURE_PX, _PICTURE_SIDE_PX = 24_000_000, 8000
+# Enough pixels from one tree to the next to show a crown's shape, and never too coarse for a crew's map.
+_SPACING_PX, _COARSEST_M = 32, 0.3
+# The colours of crown and ground are learnt from the trees themselves.
+_FEWEST_FOR_CROWNS = 10
+# In pixels: takes the stairs out of the ground's outline.
+_OUTLINE_TOLERANCE = 0.75
 _MAX_THREADS = 8
-
-
-class Picture(NamedTuple):
-    """RGB pixels, and the places of their top left, top right and bottom left corners."""
-
-    pixels: Array
-    corners: Array
 
 
 @dataclass(frozen=True)
 class Scan:
-    """NaN marks trees and probes that the rasters do not show. `looks` describes each probe's surroundings."""
+    """NaN marks what the rasters do not show."""
 
     ground: Ground
     pictures: list[Picture]
+    vigour_index: str | None
+    # For each tree.
     crown_m: Array
     vigour: Array
-    vigour_index: str | None
-    looks: Array
+    brightness: Array
+    # For each probe, and for each planting site.
+    features: Array
+    surface: Array
 
 
-class _Part(NamedTuple):
-    ground_px: shapely.MultiPolygon
-    thumbnail: Array
-    trees: Array
-    crown_px: Array
-    vigour: Array
-    probes: Array
-    looks: Array
-
-
-def open_rasters(rasters: Paths, bands: Sequence[int] | None, pixel_size_m: float | None) -> list[Mosaic]:
-    """Mosaics of red, green, blue and NIR, as far as the rasters have them."""
+def open_rasters(
+    rasters: Paths, bands: Sequence[int] | None, pixel_size_m: float | None, *, join: bool = True
+) -> list[Mosaic]:
+    """Mosaics of red, green, blue and NIR, as far as the rasters have them. Parcels are not to `join`."""
     if bands is not None and len(bands) not in (3, 4):
         raise InputError("--bands needs three or four numbers: red, green, blue and, if there is one, NIR.")
     finder = Batch((), None, None)
@@ -88,21 +78,26 @@ def open_rasters(rasters: Paths, bands: Sequence[int] | None, pixel_size_m: floa
         known = [name for name in wanted if name in names]
         wanted = known + [name for name in names if name not in known][: max(0, 3 - len(known))]
     batch = Batch(wanted[: len(bands or wanted)], bands, pixel_size_m)
-    mosaics = batch.join(batch.open(sources))
+    mosaics = batch.join(batch.open(sources)) if join else batch.open(sources)
     if batch.failures:
         raise batch.total_failure()
     return mosaics
 
 
 def scan(
-    mosaics: list[Mosaic], plane: Plane, trees: PointSet, probes: Array, *, crowns: bool, progress: Progress
+    mosaics: list[Mosaic],
+    plane: Plane,
+    trees: PointSet,
+    crown_m: Array | None,
+    probes: Array,
+    sites: Array,
+    progress: Progress,
 ) -> Scan:
-    """Without `crowns`, only the ground and the probes' looks are taken."""
+    """Crowns are measured if `crown_m` is all NaN. If it is None, nothing is measured of the trees."""
     images = [_working_image(mosaic, trees.mean_spacing_m) for mosaic in mosaics]
     chunks = [Tiling().chunks(image.grid.box, striped=image.mosaic.header.striped) for image in images]
-    all_px = sum(image.grid.width * image.grid.height for image in images)
-    crown_m, vigour = np.full((2, len(trees)), np.nan)
-    looks = np.full((len(probes), LOOK_SIZE), np.nan, np.float32)
+    crowns, vigour, brightness = np.full((3, len(trees)), np.nan)
+    features, surface = np.full((len(probes), FEATURE_COUNT), np.nan, np.float32), unknown_surface(len(sites))
     grounds, pictures = [], []
     with (
         progress.stage("Reading imagery", sum(map(len, chunks))) as bar,
@@ -110,29 +105,24 @@ def scan(
         ThreadPoolExecutor(min(CPU_COUNT, _MAX_THREADS)) as pool,
     ):
         for image, own in zip(images, chunks, strict=True):
-            grid, pixel_m = image.grid, image.grid.resolution_m or 1.0
-            step_px = int(np.ceil(max((all_px / _PICTURE_PX) ** 0.5, max(grid.box) / _PICTURE_SIDE_PX)))
+            grid = image.grid
             # Each chunk would decode such a file from its start.
             pixels = stage(image, Path(folder, "pixels")) if image.mosaic.header.sequential and len(own) > 2 else image
-            trees_px, probes_px = (_to_pixels(grid, plane, places) for places in (trees.places, probes))
-            read = partial(
-                _read, pixels, image.mosaic, trees_px, crowns, probes_px, trees.mean_spacing_m / pixel_m, step_px
-            )
-            parts = []
-            for part in pool.map(read, own):
-                crown_m[part.trees], vigour[part.trees] = part.crown_px * pixel_m, part.vigour
-                looks[part.probes] = part.looks
-                parts.append(part)
+            reader = _ChunkReader(pixels, image.mosaic, plane, trees, crown_m, probes, sites)
+            grounds_px = []
+            # A cancelled survey waits only for the few chunks that are under way.
+            for part in pool.map(reader.read, own, buffersize=2 * _MAX_THREADS):
+                crowns[part.trees], vigour[part.trees], brightness[part.trees] = part.measures
+                features[part.probes], surface[part.sites] = part.features, part.surface
+                grounds_px.append(part.ground_px)
+                pictures += part.pictures
                 bar.advance()
-            ground_px = shapely.union_all([part.ground_px for part in parts]).simplify(0.75)
+            ground_px = shapely.union_all(grounds_px).simplify(_OUTLINE_TOLERANCE)
             grounds.append(plane.shapes_from(grid.shape_to_map(ground_px), grid.crs))
-            picture = assemble(
-                grid.box, ((c.core, part.thumbnail) for c, part in zip(own, parts, strict=True)), step_px
-            )
-            corners_px = np.array([(0, 0), (picture.shape[1], 0), (0, picture.shape[0])]) * step_px
-            pictures.append(Picture(picture, plane.places(grid.to_map(corners_px), grid.crs)))
     ground = Ground(polygons(shapely.union_all(grounds)), imaged=True)
-    return Scan(ground, pictures, crown_m, vigour, vigour_index(mosaics[0].band_names), looks)
+    if crown_m is not None and np.isfinite(crown_m).any():
+        crowns = crown_m
+    return Scan(ground, pictures, vigour_index(mosaics[0].band_names), crowns, vigour, brightness, features, surface)
 
 
 def check_shows(mosaics: list[Mosaic], plane: Plane, trees: PointSet, name: str) -> None:
@@ -154,34 +144,74 @@ def _working_image(mosaic: Mosaic, mean_spacing_m: float) -> Resampled:
     return Resampled.at(mosaic, Length(float(size_m), "m")).through_overview()
 
 
-def _read(
-    image: Image,
-    mosaic: Mosaic,
-    trees_px: Array,
-    crowns: bool,
-    probes_px: Array,
-    room_px: float,
-    step_px: int,
-    chunk: Chunk,
-) -> _Part:
-    box, core = chunk.box, chunk.core
-    patch = image.read(box)
-    valid = without_specks(patch.valid)
-    ground_px = outline(valid[core.within(box)], Affine.translation(core.left, core.top))
+class _Part(NamedTuple):
+    """What one chunk gave. `trees`, `probes` and `sites` are the indices of those that it shows."""
 
-    def shown(points_px: Array) -> Array:
-        own = np.flatnonzero(core.holds(points_px))
-        x, y = (points_px[own] - box[:2]).astype(int).T
-        seen: Array = own[valid[y, x]]
-        return seen
+    ground_px: shapely.MultiPolygon
+    pictures: list[Picture]
+    trees: Array
+    # Three rows: crown diameter in metres, vigour and brightness.
+    measures: Array
+    probes: Array
+    features: Array
+    sites: Array
+    surface: Array
 
-    trees, probes = shown(trees_px[: len(trees_px) * crowns]), shown(probes_px)
-    crown_px = vigour = np.empty(0)
-    if len(trees):
-        places = to_places(trees_px[trees])
-        reach_px, limits = ray_limits(PointSet(to_places(trees_px[box.holds(trees_px)])), places, _LONGEST_RAY_PX)
-        rays = sample_rays(patch, places - complex(*box[:2]), reach_px)
-        crown_px, vigour = measure_crowns(rays, limits, mosaic.band_names, mosaic.ranges)
-    reach_px = np.full(len(probes), min(0.55 * room_px, _LONGEST_RAY_PX))
-    looks = looks_of(sample_rays(patch, to_places(probes_px[probes] - box[:2]), reach_px))
-    return _Part(ground_px, thumbnail(patch.crop(core, box), core, step_px), trees, crown_px, vigour, probes, looks)
+
+class _ChunkReader:
+    def __init__(
+        self,
+        image: Image,
+        mosaic: Mosaic,
+        plane: Plane,
+        trees: PointSet,
+        crown_m: Array | None,
+        probes: Array,
+        sites: Array,
+    ) -> None:
+        self._image, self._mosaic, self._plane = image, mosaic, plane
+        self._pixel_m = image.grid.resolution_m or 1.0
+        self._spacing_px = trees.mean_spacing_m / self._pixel_m
+        self._trees, self._probes, self._sites = (
+            _to_pixels(image.grid, plane, p) for p in (trees.places, probes, sites)
+        )
+        self._given_px = None if crown_m is None or np.isnan(crown_m).all() else crown_m / self._pixel_m
+        self._measures_trees = self._given_px is not None or (crown_m is not None and len(trees) >= _FEWEST_FOR_CROWNS)
+
+    def read(self, chunk: Chunk) -> _Part:
+        box, core = chunk.box, chunk.core
+        patch = self._image.read(box)
+        valid = without_specks(patch.valid)
+
+        def shown(points_px: Array) -> tuple[Array, Array]:
+            """The indices of those on this chunk's own imagery, and their places in the patch."""
+            own = np.flatnonzero(core.holds(points_px))
+            x, y = (points_px[own] - box[:2]).astype(int).T
+            own = own[valid[y, x]]
+            return own, to_places(points_px[own] - box[:2])
+
+        trees, trees_px = shown(self._trees if self._measures_trees else self._trees[:0])
+        (probes, probes_px), (sites, sites_px) = shown(self._probes), shown(self._sites)
+        measures, surface = np.empty((3, 0)), unknown_surface(len(sites))
+        if len(trees):
+            around = PointSet(to_places(self._trees[box.holds(self._trees)] - box[:2]))
+            crown_px = self._crowns_px(patch, trees, trees_px, around)
+            measures = np.array([crown_px * self._pixel_m, *measure_vigour(patch, trees_px, crown_px, self._mosaic)])
+            surface = surface_at(patch, around.places, float(np.median(crown_px)), around.mean_spacing_m, sites_px)
+        reach_px = np.full(len(probes), min(FEATURE_REACH * self._spacing_px, LONGEST_RAY_PX))
+        return _Part(
+            ground_px=outline(valid[core.within(box)], Affine.translation(core.left, core.top)),
+            pictures=cut_pictures(patch.crop(core, box), core, self._image.grid, self._plane),
+            trees=trees,
+            measures=measures,
+            probes=probes,
+            features=features_of(sample_rays(patch, probes_px, reach_px)),
+            sites=sites,
+            surface=surface,
+        )
+
+    def _crowns_px(self, patch: Patch, trees: Array, trees_px: Array, around: PointSet) -> Array:
+        if self._given_px is None:
+            return measure_crowns(patch, trees_px, around)
+        # A tree that a person added has no crown, so its vigour is taken over a usual one.
+        return np.nan_to_num(self._given_px[trees], nan=np.nanmedian(self._given_px))

@@ -11,9 +11,9 @@ from geocount.surveying.audit.plots import Audit
 from geocount.surveying.change.stored import SURVEY_VERSION
 from geocount.surveying.findings import Changes, Findings
 from geocount.surveying.ground import M2_PER_HA
-from geocount.surveying.output.tables import Tables
+from geocount.surveying.output.tables import Tables, class_members
 from geocount.surveying.planting.pattern import IRREGULAR
-from geocount.surveying.verdict import overall_verdict
+from geocount.surveying.verdict import DOUBTFUL, overall_verdict
 from geocount.vector.record import RECORD_VERSION, Record
 
 
@@ -52,15 +52,21 @@ class AuditSummary(TypedDict):
     high: int | None
 
 
-class Summary(TypedDict):
+# `class` cannot be named in a class statement.
+_Class = TypedDict("_Class", {"class": str | None})
+
+
+class Summary(_Class):
     """Totals are of the blocks, but `count` includes the trees outside them."""
 
     count: int
+    classes: dict[str, int]
     reliable: bool | None
     # Why it is not reliable, in whole sentences.
     reason: str | None
     # Rasters that are missing from the count.
     failed: list[str]
+    doubtful_blocks: int
     outside_blocks: int
     blocks: int
     hectares: float
@@ -72,9 +78,12 @@ class Summary(TypedDict):
     rows: int
     irregular: int
     off_pattern: int
+    # These three are None where no ground was assessed.
     gaps: int | None
     gaps_confirmed: int | None
     stocking_pct: float | None
+    not_assessed_ha: float
+    height_m: float | None
     crowns: CrownSummary | None
     change: ChangeSummary | None
     audit: AuditSummary
@@ -91,20 +100,23 @@ def _median(values: ArrayLike, digits: int = 2) -> float | None:
     return round(float(np.median(known)), digits) if len(known) else None
 
 
-def summarise(found: Findings, tables: Tables, audit: Audit) -> Summary:
+def summarise(found: Findings, tables: Tables, audit: Audit, class_name: str | None) -> Summary:
     trees, pattern, gaps = tables.trees, found.pattern, len(tables.gaps)
     in_blocks = found.block[: len(trees)] >= 0
-    in_rows = int((pattern.in_row & in_blocks).sum())
+    stocked = int((pattern.stocked & in_blocks).sum())
     hectares = float(shapely.area(found.blocks.counted).sum() / M2_PER_HA)
     kinds = trees["pattern"].value_counts()
     kind = str(kinds.index[0]) if len(kinds) else None
-    regular = kind not in (None, IRREGULAR)
+    assessed = bool(stocked or gaps)
     reliable, reason = overall_verdict(found.layer)
     return {
         "count": len(trees),
+        "class": class_name,
+        "classes": {name: int(members.sum()) for name, members in class_members(found).items()},
         "reliable": reliable,
         "reason": reason,
         "failed": found.layer.record.get("failed", []),
+        "doubtful_blocks": int((tables.blocks["verdict"] == DOUBTFUL).sum()),
         "outside_blocks": int((~in_blocks).sum()),
         "blocks": len(found.blocks),
         "hectares": round(hectares, 4),
@@ -112,13 +124,15 @@ def summarise(found: Findings, tables: Tables, audit: Audit) -> Summary:
         "trees_per_hectare": round(int(in_blocks.sum()) / hectares, 2) if hectares else None,
         "pattern": kind,
         "spacing_m": _median(pattern.spacing_m[pattern.kind == kind]),
-        "row_spacing_m": _median(pattern.row_spacing_m[pattern.kind == kind]) if regular else None,
+        "row_spacing_m": _median(pattern.row_spacing_m[pattern.kind == kind]),
         "rows": len(tables.rows),
         "irregular": int(kinds.get(IRREGULAR, 0)),
         "off_pattern": int(pattern.off_pattern.sum()),
-        "gaps": gaps,
-        "gaps_confirmed": int(tables.gaps["confirmed"].sum()) if found.imagery else None,
-        "stocking_pct": round(100 * in_rows / (in_rows + gaps), 1) if regular and in_rows else None,
+        "gaps": gaps if assessed else None,
+        "gaps_confirmed": int(found.confirmed.sum()) if assessed and found.confirmed is not None else None,
+        "stocking_pct": round(100 * stocked / (stocked + gaps), 1) if assessed else None,
+        "not_assessed_ha": round(float(tables.blocks["not_assessed_ha"].sum()), 4),
+        "height_m": _median(found.height_m),
         "crowns": _crowns(found, tables),
         "change": _change(found.changes) if found.changes else None,
         "audit": _audit(audit),
@@ -126,13 +140,14 @@ def summarise(found: Findings, tables: Tables, audit: Audit) -> Summary:
 
 
 def _crowns(found: Findings, tables: Tables) -> CrownSummary | None:
-    if found.imagery is None:
+    imagery = found.imagery
+    if imagery is None and not found.crowns_given:
         return None
     return {
-        "median_m": _median(found.imagery.crown_m),
-        "source": "imagery",
-        "vigour_index": found.imagery.vigour_index,
-        "median_vigour": _median(found.imagery.vigour, 3),
+        "median_m": _median(found.crown_m),
+        "source": "detector" if found.crowns_given else "imagery",
+        "vigour_index": imagery.vigour_index if imagery else None,
+        "median_vigour": _median(imagery.vigour, 3) if imagery else None,
         "weak": int((tables.trees["small_crown"] | tables.trees["low_vigour"]).sum()),
     }
 
@@ -159,13 +174,14 @@ def _change(changes: Changes) -> ChangeSummary:
 
 
 def _audit(audit: Audit) -> AuditSummary:
-    total = audit.total
+    total, counted = audit.total, audit.counted
+    checked = audit.checked if counted is not None and audit.checked.any() else None
     return {
-        "plots": len(audit.plots.shapes),
-        "plots_checked": 0 if audit.counted is None else len(audit.counted),
+        "plots": len(audit.plots),
+        "plots_checked": 0 if checked is None else int(checked.sum()),
         "found": audit.found,
-        "found_in_plots": int(audit.plots.found.sum()),
-        "checked_in_plots": None if audit.counted is None else int(audit.counted.sum()),
+        "found_in_plots": int(audit.plots.found.sum(where=True if checked is None else checked)),
+        "checked_in_plots": None if counted is None or checked is None else int(counted[checked].sum()),
         "estimate": round(total.estimate) if total else None,
         "low": round(total.low) if total else None,
         "high": round(total.high) if total else None,

@@ -1,135 +1,115 @@
-"""Planting sites that have no tree."""
-
-from dataclasses import dataclass
+"""Which vacant sites lack a tree that belongs there, as far as the trees' places can tell."""
 
 import numpy as np
 
 from geocount.arrays import Array, Mask
-from geocount.points.neighbours import unrivalled
-from geocount.surveying.planting.chains import between
+from geocount.surveying.planting.holes import local_spacing_m
 from geocount.surveying.planting.pattern import Pattern
+from geocount.surveying.planting.sites import Sites
 from geocount.surveying.planting.unplanted import Vacancies, unplanted
-from geocount.surveying.point_set import PointSet, pick, to_xy, unit
+from geocount.surveying.point_set import PointSet, pick, unit
 
-_STEPS_PAST_A_ROW = 3
-# A site nearer than this share of a step to any tree is taken.
-_CLEARANCE = 0.62
-# How far outside the line of its neighbours a site on the planting's edge may seem to lie, in steps.
-_EDGE_SCATTER = 0.08
+# Lengths are in steps. Where a road or the boundary grazes a row, it leaves this long a run with no row beyond it.
 _LONG_RUN = 6
+# Where rows are crooked, they also point to places that lack this much room from the nearest tree.
+_ROOM = 0.75
+# A tree or site this near to where the next row should be, in distances between rows, shows that the row is there.
+_FLANK_WITHIN = 0.8
+
+# The trees within this distance of a site past a row's end, up to this many, show whether it is inside the planting.
+_VIEW_REACH, _VIEW_TREES = 3.6, 48
+# A site on the planting's edge may seem to lie this far outside the line of its neighbours, and have this wide a view.
+_EDGE_SCATTER, _EDGE_VIEW = 0.08, 1.2 * np.pi
+
+# A tree's mirror image lands within the first of another tree if the pattern is one. Past the second, it has none.
+_MIRROR_WITHIN, _MIRROR_LOST = 0.36, 0.68
+# Two rows' steps, squared so that either way round is the same, differ by this if they cross at 12 degrees.
+_TURNED = 0.4
+# Of this many trees around a site, how many must clash for a seam: by a neat single gap, in a row, and past its end.
+_SEAM_TREES, _SEAM_CLASHES = 8, (7, 4, 3)
+_NEAT = 0.3
+# A small planting's rate of loss says little, so it is diluted with this many trees that have no gap.
+_LOSS_PRIOR_TREES = 200
 
 
-@dataclass(frozen=True)
-class Sites:
-    """Planting sites. Each lies `steps` along the row from the tree `beside`; behind it if negative."""
-
-    places: Array
-    beside: Array
-    steps: Array
-    # Whether it lies between two trees of its row, and not past the row's end.
-    bridged: Mask
-
-    def __len__(self) -> int:
-        return len(self.places)
-
-    def __getitem__(self, which: Array) -> Sites:
-        return Sites(*(values[which] for values in vars(self).values()))
-
-
-def vacant_sites(trees: PointSet, pattern: Pattern) -> Sites:
-    """Every site in or just past a row that has no tree."""
-    chains, step = pattern.chains, pattern.chains.lattice.step
-    tails = np.flatnonzero((chains.ahead >= 0) & (chains.steps > 1))
-    link, places = between(chains, tails, chains.ahead[tails], chains.steps[tails])
-    parts = [(places, tails[link], np.arange(len(link)) - np.searchsorted(link, link) + 1, np.ones(len(link), bool))]
-    for links, sign in ((chains.ahead, 1), (chains.behind, -1)):
-        ends = np.flatnonzero(pattern.in_row & (links < 0))
-        for count in range(sign, sign * (_STEPS_PAST_A_ROW + 1), sign):
-            places = chains.site[ends] + count * step[ends]
-            free = trees.nearest(places)[0] > _CLEARANCE * np.abs(step[ends])
-            ends = ends[free]
-            parts.append((places[free], ends, np.full(len(ends), count), np.zeros(len(ends), bool)))
-    sites = Sites(*(np.concatenate(columns) for columns in zip(*parts, strict=True)))
-    step_m = np.abs(step[sites.beside])
-    return sites[(trees.nearest(sites.places)[0] > _CLEARANCE * step_m) & _distinct(sites, step_m)]
-
-
-def are_gaps(trees: PointSet, pattern: Pattern, sites: Sites, plantable: Mask) -> Mask:
-    """Which vacant sites lack a tree that belongs there. `plantable` rules out ground unseen or outside the blocks."""
-    if not len(sites):
-        return plantable
-    inside = sites.bridged.copy()
-    inside[~inside] = _surrounded(trees, pattern, sites[~inside])
-    # Where a road or the boundary grazes a row, it leaves a long run with no row beyond it.
-    run = np.where(sites.bridged, pattern.chains.steps[sites.beside] - 1, 2 * np.abs(sites.steps))
-    grazed = inside & (run >= _LONG_RUN)
-    grazed[grazed] = ~_flanked(PointSet(np.r_[trees.places, sites.places[inside]]), pattern, sites[grazed])
-    inside &= plantable
-
-    step_m, row_spacing_m = np.abs(pattern.chains.lattice.step[sites.beside]), pattern.row_spacing_m[sites.beside]
-    lane_m = np.where(pattern.kind[sites.beside] == "triangular", 0.58 * step_m, np.hypot(step_m, row_spacing_m) / 2)
-    clearance_m, loss_rate = trees.nearest(sites.places)[0], _loss_rate(pattern)[sites.beside]
-    vacancies = Vacancies(sites.places, inside, step_m, row_spacing_m, lane_m, clearance_m, loss_rate)
-    gap: Mask = inside & ~grazed & ~unplanted(trees, vacancies)
-    gap[gap] = ~_on_seam(trees, pattern, sites[gap])
+def are_gaps(pattern: Pattern, sites: Sites, plantable: Mask) -> Mask:
+    """`plantable` rules out ground that is unseen, excluded or outside the blocks."""
+    gap, in_row = sites.enclosed & plantable, sites.in_row
+    if in_row.any():
+        gap[in_row] |= _gaps_in_rows(pattern, sites[in_row], plantable[in_row])
     return gap
 
 
-def _on_seam(trees: PointSet, pattern: Pattern, sites: Sites) -> Mask:
+def _gaps_in_rows(pattern: Pattern, sites: Sites, plantable: Mask) -> Mask:
+    inside = sites.bridged.copy()
+    inside[~inside] = _surrounded(pattern, sites[~inside])
+    run = np.where(sites.bridged, pattern.chains.steps[sites.beside] - 1, 2 * np.abs(sites.steps))
+    grazed = inside & (run >= _LONG_RUN)
+    standing = PointSet(np.r_[pattern.trees.places, sites.places[inside]])
+    grazed[grazed] = ~_flanked(standing, pattern, sites[grazed])
+    inside &= plantable
+
+    road = unplanted(pattern.trees, _vacancies(pattern, sites, inside))
+    spacing_m = np.median(local_spacing_m(pattern.trees)[pattern.trees.neighbours[sites.beside]], axis=1)
+    closest_m = np.minimum(spacing_m, np.abs(pattern.chains.lattice.step[sites.beside]))
+    cramped = ~pattern.tidy[sites.beside] & (pattern.trees.distance_to(sites.places) < _ROOM * closest_m)
+    gap: Mask = inside & ~grazed & ~road & ~cramped
+    gap[gap] = ~_on_seam(pattern, sites[gap])
+    return gap
+
+
+def _vacancies(pattern: Pattern, sites: Sites, inside: Mask) -> Vacancies:
+    step_m, row_spacing_m = np.abs(pattern.chains.lattice.step[sites.beside]), pattern.row_spacing_m[sites.beside]
+    # The radius of the circle through the corners of one triangle or rectangle of the pattern.
+    lane_m = np.where(pattern.kind[sites.beside] == "triangular", step_m / 3**0.5, np.hypot(step_m, row_spacing_m) / 2)
+    clearance_m, loss_rate = pattern.trees.distance_to(sites.places), _loss_rate(pattern)[sites.beside]
+    return Vacancies(sites.places, inside, step_m, row_spacing_m, lane_m, clearance_m, loss_rate)
+
+
+def _on_seam(pattern: Pattern, sites: Sites) -> Mask:
     """Where two plantings meet, the slack between them is no gap.
 
     A pattern looks the same turned half round about any of its sites, and two patterns do not.
     """
-    chains, near = pattern.chains, trees.around(sites.places, 8)
+    chains, near = pattern.chains, pattern.trees.around(sites.places, _SEAM_TREES)
     step = chains.lattice.step[sites.beside, None]
     mirrored = 2 * sites.places[:, None] - chains.site[near]
-    miss = (chains.site[trees.nearest(mirrored)[1]] - mirrored) / step
+    miss = (chains.site[pattern.trees.nearest(mirrored)[1]] - mirrored) / step
     # Rows that are not planted abreast keep only their distance apart.
-    size = np.where(
-        np.isin(pattern.kind[sites.beside], ("square", "triangular"))[:, None], np.abs(miss), np.abs(miss.imag)
-    )
-    clashes = (size > 0.36) & (np.abs(miss) < 0.68) & pattern.in_row[near]
-    turned = (np.abs((chains.lattice.step[near] / step) ** 2 - 1) > 0.4) & pattern.in_row[near]
-    single = sites.bridged & (chains.steps[sites.beside] == 2) & (chains.misfit(sites.beside) < 0.3)
-    seam: Mask = (clashes | turned).sum(axis=1) >= np.select([single, sites.bridged], [7, 4], 3)
+    aligned = np.isin(pattern.kind[sites.beside], ("square", "triangular"))[:, None]
+    displaced = (np.where(aligned, np.abs(miss), np.abs(miss.imag)) > _MIRROR_WITHIN) & (np.abs(miss) < _MIRROR_LOST)
+    turned = np.abs((chains.lattice.step[near] / step) ** 2 - 1) > _TURNED
+    clashes = ((displaced | turned) & pattern.in_row[near]).sum(axis=1)
+    neat = sites.bridged & (chains.steps[sites.beside] == 2) & (chains.misfit(sites.beside) < _NEAT)
+    seam: Mask = clashes >= np.select([neat, sites.bridged], _SEAM_CLASHES[:2], _SEAM_CLASHES[2])
     return seam
 
 
-def _distinct(sites: Sites, step_m: Array) -> Mask:
-    """Two rows may reach the same site. The one that comes from nearest keeps it."""
-    rank, keep = np.where(sites.bridged, 0, -np.abs(sites.steps)), np.ones(len(step_m), bool)
-    size_class = np.floor(2 * np.log2(step_m))
-    for size in np.unique(size_class):
-        own = np.abs(size_class - size) <= 1
-        keep[own] &= unrivalled(to_xy(sites.places[own]), rank[own], 0.5 * 2 ** (size / 2))
-    return keep
-
-
-def _surrounded(trees: PointSet, pattern: Pattern, sites: Sites) -> Mask:
+def _surrounded(pattern: Pattern, sites: Sites) -> Mask:
     """Whether each site past the end of a row still lies within its planting, or on its edge."""
-    lattice, near = pattern.chains.lattice, trees.around(sites.places, 48)
+    lattice, near = pattern.chains.lattice, pattern.trees.around(sites.places, _VIEW_TREES)
     offsets = pattern.chains.site[near] - sites.places[:, None]
-    reach_m = 3.6 * np.maximum(np.abs(lattice.step), pattern.row_spacing_m)[sites.beside, None]
-    counts = pattern.in_row[near] & (lattice.planting[near] == lattice.planting[sites.beside, None])
+    reach_m = _VIEW_REACH * np.maximum(np.abs(lattice.step), pattern.row_spacing_m)[sites.beside, None]
+    kin = pattern.in_row[near] & (lattice.planting[near] == lattice.planting[sites.beside, None])
     own_row = pattern.chains.site[sites.beside] - sites.places
-    offsets = np.where(counts & (np.abs(offsets) < reach_m), offsets, own_row[:, None])
+    offsets = np.where(kin & (np.abs(offsets) < reach_m), offsets, own_row[:, None])
     offsets = np.take_along_axis(offsets, np.angle(offsets).argsort(axis=1), axis=1)
     bearings = np.angle(offsets)
     views = np.diff(bearings, axis=1, append=bearings[:, :1] + 2 * np.pi)
+    widest, widest_view = views.argmax(axis=1), views.max(axis=1)
     # The planting's edge runs between the two trees that frame the widest view.
-    left, right = (pick(np.roll(offsets, shift, axis=1), views.argmax(axis=1)) for shift in (0, -1))
+    left, right = pick(offsets, widest), pick(np.roll(offsets, -1, axis=1), widest)
     beyond_m = np.abs((left * unit(right - left).conj()).imag)
-    on_edge = (views.max(axis=1) < 1.2 * np.pi) & (beyond_m < _EDGE_SCATTER * np.abs(lattice.step[sites.beside]))
-    surrounded: Mask = (views.max(axis=1) < np.pi) | on_edge
+    on_edge = (widest_view < _EDGE_VIEW) & (beyond_m < _EDGE_SCATTER * np.abs(lattice.step[sites.beside]))
+    surrounded: Mask = (widest_view < np.pi) | on_edge
     return surrounded
 
 
 def _flanked(standing: PointSet, pattern: Pattern, sites: Sites) -> Mask:
     """Whether a row runs on both sides of each site."""
     aside = 1j * unit(pattern.chains.lattice.step[sites.beside]) * pattern.row_spacing_m[sites.beside]
-    flanked: Mask = np.all(
-        [standing.nearest(sites.places + side * aside)[0] < 0.8 * np.abs(aside) for side in (1, -1)], axis=0
-    )
+    furthest_m = np.maximum(standing.distance_to(sites.places + aside), standing.distance_to(sites.places - aside))
+    flanked: Mask = furthest_m < _FLANK_WITHIN * np.abs(aside)
     return flanked
 
 
@@ -137,6 +117,6 @@ def _loss_rate(pattern: Pattern) -> Array:
     """For each tree, the share of its planting's trees that are followed by a single missing one."""
     chains = pattern.chains
     planting, linked = chains.lattice.planting + 1, chains.ahead >= 0
-    rate = np.bincount(planting, linked & (chains.steps == 2)) / (np.bincount(planting, linked) + 200)
+    rate = np.bincount(planting, linked & (chains.steps == 2)) / (np.bincount(planting, linked) + _LOSS_PRIOR_TREES)
     by_tree: Array = rate[planting]
     return by_tree

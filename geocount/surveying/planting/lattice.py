@@ -1,7 +1,6 @@
 """The local planting pattern: at each tree, the step to the next one in its row.
 
-The offsets between neighbours pile up at the pattern's steps. Those peaks are found in small windows, and
-windows that agree are joined into plantings, each of which follows one row direction however it bends.
+Windows whose commonest steps agree are joined into plantings, each of which follows one row direction however it bends.
 """
 
 from dataclasses import dataclass
@@ -9,21 +8,44 @@ from dataclasses import dataclass
 import numpy as np
 
 from geocount.arrays import Array, Mask
+from geocount.surveying.planting.steps import FAMILIES, NEIGHBOURS, Design, commonest_steps
 from geocount.surveying.point_set import PointSet, batches, pick, unit
 
+# Fewer show no pattern that chance could not.
 MIN_TREES = 16
-_TREES_PER_WINDOW = 14
+# Enough trees to outvote their errors, and few enough that a bending row is straight among them.
 _WINDOW_TREES = 32
-_WINDOW_NEIGHBOURS = 8
-# A triangular pattern has three directions that could be its rows.
-_FAMILIES = 3
-# Lengths as shares of the distance between neighbours.
-_BINS = np.linspace(-1.65, 1.65, 23, dtype=np.float32)
-_PEAK_WIDTH = 0.16
-_TOLERANCE = 0.33
-_AGREEMENT = 0.2
-# Shares of a window's trees that have a neighbour one step away.
-_SEED_SUPPORT, _LEAST_SUPPORT = 0.5, 0.33
+# A small site can afford a window at every fourth tree. A large one gets about this many, down to one in 14 trees.
+_USUAL_WINDOWS, _TREES_PER_WINDOW = 3000, (4, 14)
+# Windows at a time, to bound the memory.
+_BATCH = 512
+
+# Support is the share of a window's trees that have a neighbour one step away. A planting starts at the first, and
+# spreads down to the second. A step must also have the third share of its window's best.
+_SEED_SUPPORT, _LEAST_SUPPORT, _LEAST_RELATIVE_SUPPORT = 0.5, 0.33, 0.6
+# The shortest step over a row's step: just above a square's side over its diagonal.
+_LEAST_SHORTNESS = 0.72
+# A planting spreads to this many windows around each of its own, if their steps differ by less than this share.
+_TOUCHING_WINDOWS, _AGREEMENT = 8, 0.2
+_FEWEST_WINDOWS = 3
+# Between directions that are otherwise equal, as in a square pattern, the field's length is worth this much.
+_LENGTHWISE_BONUS = 0.05
+# Positions count northwards, or eastwards in rows that run within this of east.
+_EASTWARDS = np.radians(15)
+
+# In steps: a tree this far aside is in another row, and no rows are taken to be closer than the second.
+_OTHER_ROW, _CLOSEST_ROWS = 0.45, 0.5
+# The distance between rows is measured from the trees in a window's middle.
+_MIDDLE_TREES = 7
+# Beside a road, a window takes the road's width for that distance, so it takes a low percentile of those around it.
+_ROW_SPACING_WINDOWS, _ROW_SPACING_PERCENTILE = 16, 40
+
+# A tree chooses among this many windows. A neighbour within this many steps of where one puts it is worth up to 1.
+_CHOICES, _FIT_WITHIN = 5, 0.4
+# To that, this many neighbours add a little for their own planting, and each place down the list costs a little.
+_VOTING_NEIGHBOURS, _NEIGHBOURS_VOTE, _DISTANCE_COST = 6, 0.3, 0.05
+# In radii of a window: how far from its centre its pattern holds.
+_WINDOW_REACH = 1.5
 
 
 @dataclass(frozen=True)
@@ -34,147 +56,133 @@ class Lattice:
     row_spacing_m: Array
     planting: Array
 
+    @property
+    def width(self) -> Array:
+        """The distance between rows, in steps."""
+        width: Array = self.row_spacing_m / np.abs(self.step)
+        return width
 
-def find_lattice(trees: PointSet) -> Lattice:
+
+def find_lattice(trees: PointSet, design: Design) -> Lattice:
     none = Lattice(np.ones(len(trees), complex), np.ones(len(trees)), np.full(len(trees), -1))
     if len(trees) < MIN_TREES:
         return none
-    # A small site can afford a window at nearly every tree.
-    centres = PointSet(trees.places[trees.sample(int(np.clip(len(trees) // 3000, 4, _TREES_PER_WINDOW)))])
-    windows = trees.around(centres.places, 2 * _WINDOW_TREES)
-    peaks = [_peaks(trees.offsets[windows[part, :_WINDOW_TREES]]) for part in batches(len(windows), 512)]
-    steps, support = (np.concatenate(parts) for parts in zip(*peaks, strict=True))
-    step, planting = _plantings(centres, steps, support)
+    middles = trees.sample(int(np.clip(len(trees) // _USUAL_WINDOWS, *_TREES_PER_WINDOW)))
+    centres, design = PointSet(trees.places[middles]), design[middles]
+    # Twice the window, so that the next row is in it however wide the rows are.
+    surroundings = trees.around(centres.places, 2 * _WINDOW_TREES)
+    windows = surroundings[:, :_WINDOW_TREES]
+    parts = [commonest_steps(trees.offsets[windows[part]], design[part]) for part in batches(len(windows), _BATCH)]
+    steps, support = (np.concatenate(each) for each in zip(*parts, strict=True))
+    step, planting = _Windows(centres, steps, support, design.known).plantings()
     if not (regular := planting >= 0).any():
         return none
-    step, planting, windows = step[regular], planting[regular], windows[regular]
-    spacing_m = np.concatenate(
-        [_row_spacing_m(trees.places[windows[part]], step[part]) for part in batches(len(step), 2048)]
-    )
+
     centres = PointSet(centres.places[regular])
-    # Beside a road, a window takes the road's width for the distance between rows.
-    near = centres.around(centres.places, 16)
-    others_m = np.where(planting[near] == planting[:, None], spacing_m[near], spacing_m[:, None])
-    spacing_m = np.percentile(others_m, 40, axis=1)
-    # On the border between two plantings, each tree joins the one that its own neighbours bear out.
-    near = centres.around(trees.places, 5)
-    fit = np.column_stack([_fit(trees.offsets, step[column]) for column in near.T])
-    own = planting[near]
-    for column in range(near.shape[1]):
-        same = planting[near[trees.neighbours[:, :6], 0]] == own[:, column, None]
-        fit[:, column] += 0.3 * same.mean(axis=1) - 0.05 * column
-    window = pick(near, fit.argmax(axis=1))
-    reach_m = np.abs(trees.places[windows[:, :_WINDOW_TREES][:, -1]] - trees.places[windows[:, 0]])
-    covered = np.abs(trees.places - centres.places[window]) < 1.5 * reach_m[window]
-    return Lattice(step[window], spacing_m[window], np.where(covered, planting[window], -1))
+    step, planting, surroundings, windows = step[regular], planting[regular], surroundings[regular], windows[regular]
+    row_spacing_m = _row_spacing_m(trees, centres, surroundings, step, planting)
+    window = _best_window(trees, centres, step, planting)
+    radius_m = np.abs(trees.places[windows[:, -1]] - centres.places)
+    covered = np.abs(trees.places - centres.places[window]) < _WINDOW_REACH * radius_m[window]
+    return Lattice(step[window], row_spacing_m[window], np.where(covered, planting[window], -1))
 
 
-def _closeness(misses: Array) -> Array:
-    """1 for a small miss, and a half for one of the tolerance."""
-    closeness: Array = np.clip(1.5 - (misses.real**2 + misses.imag**2) / _TOLERANCE**2, 0, 1)
-    return closeness
+class _Windows:
+    """A state is a window with one of its steps, either way round, numbered window by window."""
 
+    def __init__(self, centres: PointSet, steps: Array, support: Array, stated: Mask) -> None:
+        self._centres, self._options = centres, 2 * FAMILIES
+        best_support = support.max(axis=1, keepdims=True)
+        usable: Mask = (support >= _LEAST_SUPPORT) & (support >= _LEAST_RELATIVE_SUPPORT * best_support)
+        shortness = np.where(usable, np.abs(steps), np.inf).min(axis=1, keepdims=True) / np.abs(steps)
+        self._usable = usable & (shortness > _LEAST_SHORTNESS)
+        self._merit = np.where(self._usable, support * np.minimum(shortness, 1), 0)
+        self._strength = np.where(self._usable, support, 0).max(axis=1)
+        # A pattern that the grower vouches for needs less proof.
+        self._may_seed = self._strength >= np.where(stated, _LEAST_SUPPORT, _SEED_SUPPORT)
+        self._steps = np.hstack([steps, -steps])
+        self._moves = self._agreeing_states()
+        self._taken = np.zeros(len(steps), bool)
 
-def _fit(offsets: Array, step: Array) -> Array:
-    steps = offsets[:, :_WINDOW_NEIGHBOURS] * (1 / step).astype(np.complex64)[:, None]
-    fit: Array = np.clip(1 - ((np.abs(steps.real) - 1) ** 2 + steps.imag**2) / 0.4**2, 0, 1).sum(axis=1)
-    return fit
+    def _agreeing_states(self) -> Array:
+        """For each state, the state of each touching window that carries it on, or -1."""
+        steps, unusable = self._steps, ~np.tile(self._usable, 2)
+        moves = []
+        for other in self._centres.around(self._centres.places, _TOUCHING_WINDOWS + 1)[:, 1:].T:
+            miss = np.abs(steps[other][:, None] / steps[:, :, None] - 1) + unusable[other][:, None]
+            state = other[:, None] * self._options + miss.argmin(axis=2)
+            moves.append(np.where(miss.min(axis=2) < _AGREEMENT, state, -1).ravel())
+        return np.column_stack(moves)
 
+    def plantings(self) -> tuple[Array, Array]:
+        """The row step and the planting of each window. The best supported windows grow first."""
+        step, planting = np.ones(len(self._centres), complex), np.full(len(self._centres), -1)
+        count = 0
+        for seed in np.argsort(-self._strength):
+            if self._taken[seed] or not self._may_seed[seed]:
+                continue
+            choices = (self._grown(seed * self._options + family) for family in np.flatnonzero(self._usable[seed]))
+            states = max(choices, key=self._worth)
+            windows, steps = states // self._options, self._steps.ravel()[states]
+            self._taken[windows] = True
+            if len(windows) >= _FEWEST_WINDOWS:
+                forwards = (steps.mean() * np.exp(1j * _EASTWARDS)).imag > 0
+                step[windows], planting[windows] = steps if forwards else -steps, count
+                count += 1
+        return step, planting
 
-def _peaks(offsets: Array) -> tuple[Array, Array]:
-    """Each window's commonest steps, and their support, from its (trees, neighbours) offsets."""
-    count, tree_count = offsets.shape[:2]
-    scale_m = np.maximum(np.percentile(np.abs(offsets[..., 1]), 35, axis=1), 1e-3)[:, None]
-    scaled = offsets[..., :_WINDOW_NEIGHBOURS].reshape(count, -1) / scale_m
-    size, width = len(_BINS), _BINS[1] - _BINS[0]
-    x, y = (
-        np.clip(np.rint((axis - _BINS[0]) / width), -1, size).astype(int) + 1 for axis in (scaled.real, scaled.imag)
-    )
-    cells = (np.arange(count)[:, None] * (size + 2) + y) * (size + 2) + x
-    votes = np.bincount(cells.ravel(), minlength=count * (size + 2) ** 2).reshape(count, size + 2, size + 2)
-    blur = np.exp(-0.5 * ((_BINS[:, None] - _BINS) / _PEAK_WIDTH) ** 2)
-    density = (blur @ votes[:, 1:-1, 1:-1].astype(np.float32) @ blur).reshape(count, -1)
-    grid = (_BINS + 1j * _BINS[:, None]).ravel()
-    # Diagonals and double steps are as common as single steps, so nearer peaks are favoured.
-    density = (density + density[:, ::-1]) * (np.abs(grid) > 0.6) * np.clip(1.9 - np.abs(grid), 0, 0.9)
-    # For each peak, the directions that are clear of it.
-    apart = np.abs((unit(grid)[:, None] * unit(grid).conj()).real) < np.cos(np.radians(35))
-    steps, support = [], []
-    for _ in range(_FAMILIES):
-        peak = density.argmax(axis=1)
-        density *= apart[peak]
-        step = grid[peak][:, None].astype(np.complex64)
-        forward = scaled * np.sign((scaled * step.conj()).real)
-        for _ in range(2):
-            weight = _closeness(forward - step)
-            step = step + ((forward - step) * weight).sum(axis=1)[:, None] / (weight.sum(axis=1)[:, None] + 1e-3)
-        steps.append(step * scale_m)
-        # What slides away was only the shoulder of another peak.
-        support.append(weight.sum(axis=1) / (2 * tree_count) * (np.abs(step[:, 0] - grid[peak]) < 0.17))
-    return np.hstack(steps).astype(complex), np.column_stack(support)
-
-
-def _plantings(centres: PointSet, steps: Array, support: Array) -> tuple[Array, Array]:
-    """The row step and the planting of each window. The best supported windows grow first."""
-    length_m = np.abs(steps)
-    usable: Mask = (support >= _LEAST_SUPPORT) & (support >= 0.6 * support.max(axis=1, keepdims=True))
-    shortness = np.where(usable, length_m, np.inf).min(axis=1, keepdims=True) / length_m
-    usable &= shortness > 0.72
-    merit = np.where(usable, support * np.minimum(shortness, 1), 0)
-
-    # A state is a window with one of its steps, either way round.
-    signed = np.hstack([steps, -steps])
-    options = signed.shape[1]
-    near = centres.around(centres.places, 9)[:, 1:]
-    moves: Array = np.full((len(steps), options, near.shape[1]), -1)
-    for column, other in enumerate(near.T):
-        miss = np.abs(signed[other][:, None] / signed[:, :, None] - 1) + ~np.tile(usable[other], 2)[:, None]
-        moves[..., column] = np.where(miss.min(axis=2) < _AGREEMENT, other[:, None] * options + miss.argmin(axis=2), -1)
-    moves = moves.reshape(signed.size, -1)
-    step, planting = np.ones(len(steps), complex), np.full(len(steps), -1)
-    taken = np.zeros(len(steps), bool)
-
-    def grow(state: int) -> Array:
+    def _grown(self, state: int) -> Array:
+        """All the states that `state` leads to, one for each window that is still free."""
         front, parts = np.array([state]), []
         while len(front):
             parts.append(front)
-            taken[front // options] = True
-            front = moves[front].ravel()
-            front = front[(front >= 0) & ~taken[front // options]]
-            front = front[np.unique(front // options, return_index=True)[1]]
+            self._taken[front // self._options] = True
+            front = self._moves[front].ravel()
+            front = front[(front >= 0) & ~self._taken[front // self._options]]
+            front = front[np.unique(front // self._options, return_index=True)[1]]
         states = np.concatenate(parts)
-        taken[states // options] = False
+        self._taken[states // self._options] = False
         return states
 
-    def worth(states: Array) -> float:
+    def _worth(self, states: Array) -> float:
         """Rows are the direction that is closest planted and most even and, failing that, the longest."""
-        own, places = signed.ravel()[states], centres.places[states // options]
-        turned = (places - places.mean()) * unit(own.mean()).conj()
-        along, across = np.ptp(turned.real), np.ptp(turned.imag)
-        evenness = 1 - np.abs(own).std() / np.abs(own).mean()
-        lengthwise = 1 + 0.05 * (along - across) / (along + across + 1e-9)
-        return float(merit[states // options, states % _FAMILIES].sum() * evenness * lengthwise)
-
-    strength = np.where(usable, support, 0).max(axis=1)
-    count = 0
-    for seed in np.argsort(-strength)[: (strength >= _SEED_SUPPORT).sum()]:
-        if not taken[seed]:
-            states = max((grow(seed * options + family) for family in np.flatnonzero(usable[seed])), key=worth)
-            taken[states // options] = True
-            if len(states) > 2:
-                own = signed.ravel()[states]
-                # Positions count northwards, or eastwards in rows that run within 15 degrees of east.
-                own *= 1 if (own.mean() * np.exp(1j * np.radians(15))).imag > 0 else -1
-                step[states // options], planting[states // options] = own, count
-                count += 1
-    return step, planting
+        windows, steps = states // self._options, self._steps.ravel()[states]
+        turned = self._centres.places[windows] * unit(steps.mean()).conj()
+        along_m, across_m = np.ptp(turned.real), np.ptp(turned.imag)
+        evenness = 1 - np.abs(steps).std() / np.abs(steps).mean()
+        lengthwise = 1 + _LENGTHWISE_BONUS * (along_m - across_m) / (along_m + across_m + 1e-9)
+        return float(self._merit[windows, states % FAMILIES].sum() * evenness * lengthwise)
 
 
-def _row_spacing_m(places: Array, step: Array) -> Array:
-    """From each window's places, nearest its centre first: the usual way across to the nearest other row."""
+def _row_spacing_m(trees: PointSet, centres: PointSet, surroundings: Array, step: Array, planting: Array) -> Array:
+    """For each window, the usual way across to the nearest other row."""
+    widths = [_width(trees.places[surroundings[part]], step[part]) for part in batches(len(step), _BATCH)]
+    own_m = np.maximum(np.concatenate(widths), _CLOSEST_ROWS) * np.abs(step)
+    near = centres.around(centres.places, _ROW_SPACING_WINDOWS)
+    around_m = np.where(planting[near] == planting[:, None], own_m[near], own_m[:, None])
+    spacing_m: Array = np.percentile(around_m, _ROW_SPACING_PERCENTILE, axis=1)
+    return spacing_m
+
+
+def _width(places: Array, step: Array) -> Array:
+    """In steps, from each window's places, nearest its centre first."""
     turned = ((places - places[:, :1]) / step[:, None]).astype(np.complex64)
-    offsets = turned[:, None] - turned[:, :7, None]
-    across = np.abs(offsets.imag)
-    nearest = np.where(across > 0.55, np.abs(offsets), np.inf).argmin(axis=2)
-    spacing: Array = np.median(np.take_along_axis(across, nearest[..., None], 2), axis=(1, 2))
-    return np.maximum(spacing, 0.6) * np.abs(step)
+    offsets = turned[:, None] - turned[:, :_MIDDLE_TREES, None]
+    aside = np.abs(offsets.imag)
+    nearest = np.where(aside > _OTHER_ROW, np.abs(offsets), np.inf).argmin(axis=2)
+    width: Array = np.median(np.take_along_axis(aside, nearest[..., None], 2), axis=(1, 2))
+    return width
+
+
+def _best_window(trees: PointSet, centres: PointSet, step: Array, planting: Array) -> Array:
+    """On the border between two plantings, each tree joins the one that its own neighbours bear out."""
+    near = centres.around(trees.places, _CHOICES)
+    neighbours_planting = planting[near[trees.neighbours[:, :_VOTING_NEIGHBOURS], 0]]
+    scores = []
+    for rank, window in enumerate(near.T):
+        steps = trees.offsets[:, :NEIGHBOURS] * (1 / step[window]).astype(np.complex64)[:, None]
+        miss_squared = (np.abs(steps.real) - 1) ** 2 + steps.imag**2
+        fit = np.clip(1 - miss_squared / _FIT_WITHIN**2, 0, 1).sum(axis=1)
+        company = (neighbours_planting == planting[window][:, None]).mean(axis=1)
+        scores.append(fit + _NEIGHBOURS_VOTE * company - _DISTANCE_COST * rank)
+    return pick(near, np.argmax(scores, axis=0))

@@ -16,14 +16,24 @@ _OPEN_END = 3.5
 _HOP_AHEAD, _HOP_ASIDE = 2.35, 0.8
 # The logarithm of the chance that random losses may have of passing for a road.
 _CHANCE = -9
+# No road has to be more than this many times its least length, however many trees have died.
+_LONGEST_NEEDED = 4
+# A hop gains at least this much, may reach this many rows where they are wide, and tries this many sites.
+_LEAST_HOP, _HOP_ROWS, _HOPS_TRIED = 0.3, 1.6, 20
 _HEADINGS = 12
-_STONES = 8
+# Stepping stones go this many deep. They keep this much more room from the trees than full planting leaves, in steps;
+# and they keep these distances from the sites, and from the others of their ring.
+_STONES, _STONE_ROOM, _STONE_FROM_SITES, _STONES_APART = 8, 0.17, 0.75, 0.6
 # Beyond this many lanes from every tree, a strip has opened out.
 _OPEN_GROUND = 3.0
 # Ground further than this from every tree is a clearing, not a patch.
 _DEEPEST_PATCH = 3.6
 # Chance does not make broad strips, so ground this far from every tree counts for more towards a road's length.
-_BROAD = 1.5
+_BROAD, _BROAD_WEIGHT = 1.5, 1.4
+# A road's middle line is fitted to this many of its sites within this distance.
+_ROAD_SITES, _ROAD_REACH = 32, 6
+# A site this far from that line is beside the road if two trees stand no further out, to within the second.
+_ROAD_HALF_WIDTH, _LEVEL_WITHIN = 0.55, 0.1
 
 
 @dataclass(frozen=True)
@@ -60,13 +70,15 @@ def _with_open_ground(trees: PointSet, sites: Vacancies) -> Vacancies:
         places = (front[:, None] + mean_spacing_m[source, None] * ring).ravel()
         source = np.repeat(source, len(ring))
         clear_m = trees.nearest(places)[0]
-        free = np.flatnonzero(clear_m > sites.lane_m[source] + 0.17 * sites.step_m[source])
+        free = np.flatnonzero(clear_m > sites.lane_m[source] + _STONE_ROOM * sites.step_m[source])
         for taken in (first, PointSet(np.concatenate([places[:0], *known[1:]]))):
-            free = free[taken.nearest(places[free])[0] > 0.75 * mean_spacing_m[source[free]]]
+            free = free[taken.nearest(places[free])[0] > _STONE_FROM_SITES * mean_spacing_m[source[free]]]
         if not len(free):
             break
         free = free[
-            unrivalled(to_xy(places[free]), clear_m[free], 0.6 * float(np.median(mean_spacing_m[source[free]])))
+            unrivalled(
+                to_xy(places[free]), clear_m[free], _STONES_APART * float(np.median(mean_spacing_m[source[free]]))
+            )
         ]
         known.append(places[free])
         origin.append(source[free])
@@ -81,10 +93,10 @@ def _with_open_ground(trees: PointSet, sites: Vacancies) -> Vacancies:
 
 def _unplanted(trees: PointSet, sites: Vacancies) -> Mask:
     count = len(sites.places)
-    near = PointSet(sites.places).around(sites.places, 21)[:, 1:]
+    near = PointSet(sites.places).around(sites.places, _HOPS_TRIED + 1)[:, 1:]
     start, end = np.repeat(np.arange(count), near.shape[1]), near.ravel()
     wide_m = np.maximum(sites.step_m, sites.row_spacing_m)
-    reach_m = np.maximum(_HOP_AHEAD * sites.mean_spacing_m, 1.6 * wide_m)
+    reach_m = np.maximum(_HOP_AHEAD * sites.mean_spacing_m, _HOP_ROWS * wide_m)
     hop = sites.places[end] - sites.places[start]
     close = (np.abs(hop) < reach_m[start]) & (sites.inside[start] | sites.inside[end])
     start, end, hop = start[close], end[close], hop[close]
@@ -92,17 +104,19 @@ def _unplanted(trees: PointSet, sites: Vacancies) -> Mask:
     depth, road = sites.clearance_m / wide_m, np.zeros(count, bool)
     for least_width, least_length, choices in _STRIPS:
         # Where many trees have died, chance alone strings gaps together, so a road has to be longer.
-        branching = np.clip(sites.loss_rate * choices * wide_m / sites.mean_spacing_m, 0.01, 0.9)
-        needed = np.clip(_CHANCE / np.log(branching), least_length, 4 * least_length)
+        chance_of_hop = sites.loss_rate * choices * wide_m / sites.mean_spacing_m
+        needed = np.clip(
+            _CHANCE / np.log(np.clip(chance_of_hop, 1e-9, 1 - 1e-9)), least_length, _LONGEST_NEEDED * least_length
+        )
         clear = width > least_width
         hops = start[clear], end[clear], (hop / sites.mean_spacing_m[start])[clear]
-        road |= _strip_length(sites, *hops, 1 + 0.4 * (depth > _BROAD), needed.max()) >= needed
+        road |= _strip_length(sites, *hops, np.where(depth > _BROAD, _BROAD_WEIGHT, 1), needed.max()) >= needed
     road &= sites.inside
     road[road] = ~_roadside(trees, sites, road) | (depth[road] > _BROAD)
 
     if (deep := np.flatnonzero(sites.inside & (depth > _DEEPEST_PATCH))).size:
         distance_m, centre = PointSet(sites.places[deep]).nearest(sites.places)
-        road |= distance_m < sites.clearance_m[deep][centre] + 0.5 * wide_m
+        road |= distance_m < sites.clearance_m[deep][centre] + wide_m / 2
     return road
 
 
@@ -111,7 +125,7 @@ def _strip_length(sites: Vacancies, start: Array, end: Array, hop: Array, weight
     longest = np.zeros(len(sites.places))
     for heading in np.exp(1j * np.pi * np.arange(_HEADINGS) / _HEADINGS):
         turned = hop / heading
-        onward = (turned.real > 0.3) & (np.abs(turned.imag) < _HOP_ASIDE)
+        onward = (turned.real > _LEAST_HOP) & (np.abs(turned.imag) < _HOP_ASIDE)
         total = np.zeros(len(longest))
         for source, target in ((start[onward], end[onward]), (end[onward], start[onward])):
             arrives = sites.inside[target]
@@ -129,15 +143,15 @@ def _roadside(trees: PointSet, sites: Vacancies, road: Mask) -> Mask:
     places, mean_spacing_m = sites.places[road], sites.mean_spacing_m[road, None]
     if not len(places):
         return np.zeros(0, bool)
-    along_road = places[PointSet(places).around(places, 32)] - places[:, None]
-    weight = np.abs(along_road) < 6 * mean_spacing_m
+    along_road = places[PointSet(places).around(places, _ROAD_SITES)] - places[:, None]
+    weight = np.abs(along_road) < _ROAD_REACH * mean_spacing_m
     middle = (along_road * weight).sum(axis=1, keepdims=True) / weight.sum(axis=1, keepdims=True)
     spread = (along_road - middle) ** 2 * weight
     turn = np.sqrt(unit(spread.sum(axis=1, keepdims=True))).conj() / mean_spacing_m
     aside = (-middle * turn).imag
-    offsets = trees.places[trees.around(places, 32)] - places[:, None]
+    offsets = trees.places[trees.around(places, _ROAD_SITES)] - places[:, None]
     standing = (offsets - middle) * turn
     outward = standing.imag * np.sign(aside)
-    level = (outward > 0) & (outward < np.abs(aside) + 0.1)
-    roadside: Mask = (np.abs(aside[:, 0]) > 0.55) & (level.sum(axis=1) >= 2)
+    level = (outward > 0) & (outward < np.abs(aside) + _LEVEL_WITHIN)
+    roadside: Mask = (np.abs(aside[:, 0]) > _ROAD_HALF_WIDTH) & (level.sum(axis=1) >= 2)
     return roadside
