@@ -131,7 +131,7 @@ def real() -> None:
     header(
         "One in twenty hidden", "Imagery", "Gaps within 4 m", "3 m", "Confirmed", "Other gaps", "Confirmed", "Assessed"
     )
-    for name, repeats in (("estate", 3), ("strip1", 20), ("strip2", 20), ("falsecolour", 1)):
+    for name, repeats in (("estate", 2), ("strip1", 10), ("strip2", 20), ("falsecolour", 1)):
         path = data_folder() / f"palm/{name}.gpkg"
         labels = geopandas.read_file(path)
         for raster in (None, path.with_suffix(".tif")):
