@@ -12,7 +12,7 @@ import shapely
 from measure import WORK, data_folder, geocount, header, row, run_parts
 
 from geocount import detect, evaluate
-from geocount.detection.schedule.local import open_engine
+from geocount.engines.loading import open_engine
 from geocount.model.file import load_model
 from geocount.training.data.dataset import load_dataset
 from geocount.vector.writing import point_frame
@@ -85,7 +85,7 @@ def folds() -> None:
 
 def urban() -> None:
     tiles, model = data_folder() / "urban", WORK / "urban"
-    options = ("--init", "imagenet", "--within", "6m", "--minutes", 15)
+    options = ("--within", "6m", "--steps", 700, "--set", "checks=2")
     run = geocount("train", tiles / "train", "--val", tiles / "val", *options, "-o", model)
     geocount("detect", tiles / "test", "--model", model, "-o", f"{WORK}/urban-test/")
     header("Scene", "Minutes", *SCORES)

@@ -1,11 +1,11 @@
 """Train CeDiRNet's localizer on synthetic direction fields: python examples/train_localizer.py OUT.safetensors
 
 With no options this is the command that made geocount/methods/localizer-l1.safetensors; the focal one came from
---focal 2 --epochs 4. To use your own, pass --set localizer_file=OUT.safetensors to geocount train.
+--focal 2 --epochs 4. To use your own, pass --set localizer_file=OUT.safetensors to geocount train. If it is stopped,
+the same command carries on from the last check.
 """
 
-import copy
-import tempfile
+import shutil
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,6 +15,7 @@ import numpy as np
 import torch
 
 from geocount.engines.devices import find_devices
+from geocount.files import digest
 from geocount.methods.localizer import Hourglass
 from geocount.synthetic.fields import training_field
 from geocount.training.hyperparameters import Hyperparameters
@@ -37,20 +38,18 @@ def main(output: Path, focal: int | None, gain: int, epochs: int | None, publish
     validation = [make_field(np.random.default_rng([1, number])) for number in range(24)]
     torch.manual_seed(0)
     network, fields_per_epoch = Hourglass(), 5000 if published else 1000
-    with tempfile.TemporaryDirectory() as folder:
-        for epoch in train_localizer(
-            network,
-            make_field,
-            fields_per_epoch,
-            hyperparameters,
-            focal and (focal, gain),
-            find_devices("auto")[0],
-            Path(folder),
-        ):
-            frozen = copy.deepcopy(network).cpu().eval()
-            f1 = localizer_f1(frozen, "focal" if focal else "l1", validation, np.arange(1, 10) / 10, 5).max()
-            print(f"Step {epoch.step}: loss {epoch.loss:.3g}, validation F1 {f1:.3f} within 5 px", flush=True)
-            output.write_bytes(network.to_bytes())
+    folder = output.with_name(f".{output.name}-{digest(hyperparameters, focal, gain)}")
+    device = find_devices("auto")[0]
+    epochs = train_localizer(
+        network, make_field, fields_per_epoch, hyperparameters, focal and (focal, gain), device, folder
+    )
+    for epoch in epochs:
+        checked = Hourglass().eval()
+        checked.read(folder / epoch.model_file)
+        f1 = localizer_f1(checked, "focal" if focal else "l1", validation, np.arange(1, 10) / 10, 5).max()
+        print(f"Step {epoch.step}: loss {epoch.loss:.3g}, validation F1 {f1:.3f} within 5 px", flush=True)
+        shutil.copyfile(folder / epoch.model_file, output)
+    shutil.rmtree(folder)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Direction fields and the maps that are trained on them (Tabernik, Muhovič and Skočaj, 2024)."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,8 @@ from geocount.arrays import Array, Mask
 _SIGMA_PX = 2.5
 _PLATEAU_PX2 = 1
 _CUT_PX = 9
+# Blocks of this side cost little beside the pixels, and still rule out most of them for each point.
+_BLOCK_PX = 16
 
 
 class Nearest(NamedTuple):
@@ -32,11 +35,24 @@ def nearest(points_px: Array, shape: tuple[int, ...], scale: tuple[float, float]
     if not len(points_px):
         return Nearest(owner, np.zeros((2, *shape), np.float32), least)
     x, y = (points_px * scale).astype(np.float32).T
-    for index in range(len(x)):  # a point at a time, so that memory does not grow with their number
-        squared = (x[index] - xs) ** 2 + ((y[index] - ys) ** 2)[:, None]
-        owner[squared < least] = index
-        np.minimum(least, squared, out=least)
+    # A point at a time, so that memory does not grow with their number.
+    for index, (rows, columns) in enumerate(_reaches(x, y, xs, ys)):
+        squared = (x[index] - xs[columns]) ** 2 + ((y[index] - ys[rows]) ** 2)[:, None]
+        owner[rows, columns][squared < least[rows, columns]] = index
+        np.minimum(least[rows, columns], squared, out=least[rows, columns])
     return Nearest(owner, np.stack([x[owner] - xs, y[owner] - ys[:, None]]), np.sqrt(least))
+
+
+def _reaches(x: Array, y: Array, xs: Array, ys: Array) -> Iterator[tuple[slice, slice]]:
+    """For each point, the rows and columns outside which it cannot be the nearest, judged by the corners of blocks."""
+    distances = np.hypot(x[:, None, None] - xs[::_BLOCK_PX], y[:, None, None] - ys[::_BLOCK_PX, None])
+    diagonal = 2 * _BLOCK_PX * np.hypot(xs[0], ys[0])
+    for possible in distances <= distances.min(axis=0) + 2 * diagonal:
+        rows, columns = (np.flatnonzero(possible.any(axis=axis)) * _BLOCK_PX for axis in (1, 0))
+        if len(rows):
+            yield slice(rows[0], rows[-1] + _BLOCK_PX), slice(columns[0], columns[-1] + _BLOCK_PX)
+        else:
+            yield slice(0), slice(0)
 
 
 def balanced_weights(near: Nearest, labelled: Mask, cutoff_px: float) -> Array:

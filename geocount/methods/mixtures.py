@@ -24,13 +24,16 @@ def _beta_shape(values: Array, weights: Array) -> Array:
 
 
 def beta_cut(chances: Array) -> float:
-    """The mean of the upper of two beta distributions fitted to the values; over 1 if none of them is high."""
+    """The mean of the upper of two beta distributions fitted to the values; over 1 if all are alike and low."""
     # Rounded finely, a map has some hundreds of different values, which makes each round cheap.
     levels, counts = np.unique(logit(chances.astype(float).clip(_TINY, 1 - _TINY)).round(2), return_counts=True)
     values = expit(levels)
-    weights = counts * np.array([values <= 1 / 3, values >= 2 / 3])
-    if not weights.any(axis=1).all():
-        return 2 / 3 if weights[1].any() else np.inf
+    if len(values) == 1:
+        return 2 / 3 if values[0] >= 2 / 3 else np.inf
+    # The two start from the lowest and the highest third: of 0 to 1 or, if either is empty, of the map's own range.
+    low, high = (0, 1) if values[0] <= 1 / 3 and values[-1] >= 2 / 3 else values[[0, -1]]
+    third = (high - low) / 3
+    weights = counts * np.array([values <= low + third, values >= high - third])
     shapes = np.array([_beta_shape(values, own) for own in weights])
     shapes[[0, 1], [0, 1]] = shapes.diagonal().clip(max=0.8)
     logs = np.log([values, 1 - values])
@@ -53,6 +56,14 @@ def kept_pixels(chances: Array, cut: str | float) -> Mask:
         stretched = ((chances - chances.min()) / max(np.ptp(chances), _TINY) * 255).round().astype(np.uint8)
         return np.asarray(cv2.threshold(stretched, 0, 1, cv2.THRESH_BINARY | cv2.THRESH_OTSU)[1] > 0)
     return np.asarray(chances >= (beta_cut(chances) if cut == "beta" else float(cut)))
+
+
+def locations(chances: Array, cut: str | float, count: int) -> Array:
+    """Exactly `count` points, as the paper scores that count. Where the cut keeps fewer pixels, the highest serve."""
+    kept = kept_pixels(chances, cut)
+    if kept.sum() < count:
+        kept.flat[np.argsort(-chances, axis=None, kind="stable")[:count]] = True
+    return cluster_centres(kept, count)
 
 
 def cluster_centres(kept: Mask, count: int) -> Array:

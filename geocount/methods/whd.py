@@ -14,7 +14,7 @@ from geocount.arrays import FILL, Array
 from geocount.errors import InputError
 from geocount.methods import Peaks, Truth
 from geocount.methods.directions import nearest
-from geocount.methods.mixtures import cluster_centres, kept_pixels
+from geocount.methods.mixtures import locations
 from geocount.methods.options import WhdOptions
 
 _EPSILON = 1e-6
@@ -137,8 +137,7 @@ class Configured:
         maps = outputs[:, 0].sigmoid().cpu().numpy()
         counts = outputs[:, 1, 0, 0].tolist()
         centres = [
-            cluster_centres(kept_pixels(chances, self.options.cut), round(count))
-            for chances, count in zip(maps, counts, strict=True)
+            locations(chances, self.options.cut, round(count)) for chances, count in zip(maps, counts, strict=True)
         ]
         image = np.repeat(np.arange(len(centres)), [len(own) for own in centres])
         return Peaks(torch.from_numpy(image), torch.from_numpy(np.concatenate(centres)), torch.ones(len(image)))

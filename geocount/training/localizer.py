@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import torch
+from dask.system import CPU_COUNT
 from torch import Tensor, nn
 
 from geocount.arrays import Array
@@ -30,12 +32,13 @@ def train_localizer(
     device: torch.device,
     folder: Path,
 ) -> Iterator[Epoch]:
-    """`focal` is the focal loss's power and gain, or None for the weighted L1 loss."""
+    """`focal` is the focal loss's power and gain, or None for the weighted L1 loss. It resumes from `folder`."""
     assert hyperparameters.batch and hyperparameters.epochs and hyperparameters.rate
     passes = Passes(fields_per_epoch, hyperparameters.batch, hyperparameters.hard_share, seed=0, least_share=0)
 
     def samples(step: int) -> list[Sample]:
-        fields = (make_field(rng) for _, rng in passes.draws(step))
+        with ThreadPoolExecutor(CPU_COUNT, "geocount-field") as pool:
+            fields = pool.map(make_field, [rng for _, rng in passes.draws(step)])
         return [Sample(*field, np.ones(field.centres.shape, bool)) for field in fields]
 
     def loss(maps: Tensor, centres: Tensor) -> Tensor:
@@ -54,6 +57,7 @@ def train_localizer(
         loss,
         points,
         network.to_bytes,
+        most_samplers=1,  # a published batch takes gigabytes, so the threads share one
     )
     schedule = Schedule(hyperparameters.epochs * passes.steps, math.inf, hyperparameters.rate, hyperparameters)
     return fit(network, objective, schedule, device, folder, lambda _: None)

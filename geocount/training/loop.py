@@ -39,6 +39,8 @@ class Objective:
     loss: Callable[[Tensor, Tensor], Tensor]
     points: Callable[[Tensor], Peaks]
     to_bytes: Callable[[], bytes]
+    # How many steps' samples may be made at once.
+    most_samplers: int = _MOST_SAMPLERS
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ def fit(
 
     step, done = (epochs[-1].step, epochs[-1].done) if epochs else (0, 0.0)
     validation_s = 0.0
-    sampler_count = 1 if device.type == "cpu" else min(CPU_COUNT, _MOST_SAMPLERS)
+    sampler_count = 1 if device.type == "cpu" else min(CPU_COUNT, objective.most_samplers)
     with closing(batches_from(step, objective, sampler_count)) as batches:
         while done < 1:
             # Time is shared out afresh for each epoch, less what validating the ones to come will take.

@@ -15,7 +15,7 @@ import geocount
 from geocount.methods import Truth, get_method, whd
 from geocount.methods.directions import centre_map, nearest
 from geocount.methods.localizer import Hourglass, bundled_weights, centres_of, focal_errors, handcrafted
-from geocount.methods.mixtures import beta_cut, kept_pixels
+from geocount.methods.mixtures import beta_cut, kept_pixels, locations
 from geocount.model.file import load_model
 from geocount.synthetic.fields import blot, rectangles, training_field, true_field
 from geocount.synthetic.files import save_plantation
@@ -48,6 +48,14 @@ def test_directions_point_at_the_nearest_label():
     field = targets("cedirnet", truth([(3, 4), (7, 0)], 5, 8))[0, :2].numpy()
     assert pytest.approx(np.array([(0.6, 0.8), (1, 0), (-s, s)]), abs=1e-4) == field[:, [0, 0, 2], [0, 5, 5]].T
     assert not targets("cedirnet", truth([(40, 2)], 5, 8))[0, :2].any()
+
+
+@given(st.integers(0, 1000), st.integers(1, 60))
+def test_every_pixel_finds_its_nearest_label(seed, count):
+    points_px, scale = np.random.default_rng(seed).uniform(-20, 170, (count, 2)), (1, 2.5)
+    pixels = np.mgrid[:150, :90].T + 0.5
+    distances = np.linalg.norm((pixels[:, :, None] - points_px) * scale, axis=3)
+    assert np.allclose(nearest(points_px, (90, 150), scale).distance_px, distances.min(axis=2), atol=1e-3)
 
 
 def test_objects_and_background_weigh_the_same():
@@ -152,6 +160,14 @@ def test_the_mixture_gives_back_the_points_of_a_true_map(cut, seed):
     assert f1(method.points(outputs, 16, 0.5).xy.numpy(), points_px, within=0.5) == 1
     outputs[:, 1] = 0.4
     assert method.points(outputs, 16, 0.5).xy.shape == (0, 2)
+
+
+def test_a_faint_map_still_gives_the_counted_points():
+    points_px = np.mgrid[16:64:32, 16:64:32].reshape(2, -1).T + 0.5
+    chances = 0.01 + 0.4 * np.exp(-(nearest(points_px, (64, 64)).distance_px ** 2) / 18)
+    assert f1(locations(chances, "beta", 4), points_px, within=0.5) == 1
+    assert f1(locations(chances, 0.9, 4), points_px, within=0.5) == 1
+    assert len(locations(np.zeros((8, 8)), "beta", 3)) == 3
 
 
 @given(st.integers(0, 1000))

@@ -43,6 +43,8 @@ _FEWEST_CROPS_EACH = 3
 _STEPS, _USUAL_LABELS, _STEPS_FOR_CLASSES = 40, 200, 1.5
 # A point of the starting model's, beside a piece, is another tree if it is this many spacings from every label.
 _OTHER_TREE_SPACINGS = 0.5
+# Errors come in clumps, so in choosing the threshold a label counts as this share of an independent one.
+_TRUST = 0.35
 _LOSS_POINTS = 5
 
 
@@ -190,7 +192,7 @@ class Teacher:
     def _calibrated_threshold(self, found: list[Detections]) -> float:
         """Doubtful patches were chosen more often than they occur, so each counts by what it stands for."""
         counts = np.tensordot(self._shares, sweep_each(self.scenes, found, self.within), axes=1)
-        return choose_threshold(counts).threshold
+        return choose_threshold(_TRUST * counts).threshold
 
     def _score(self, found: list[Detections], threshold: float, which: Array | None = None) -> Score:
         counts = sweep_each(self.scenes, found, self.within, np.array([threshold]))[:, 0]
