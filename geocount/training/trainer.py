@@ -5,6 +5,7 @@ import logging
 import math
 import time
 from dataclasses import dataclass, replace
+from itertools import batched
 
 import numpy as np
 from torch import nn
@@ -45,6 +46,8 @@ _LONGEST = 8
 # Encoding a crop costs as much as learning from it three times. So each is learnt from this often, and no more
 # are drawn than can be kept.
 _USES_OF_A_CROP, _MOST_CROPS = 6, 4000
+# Between two reports of progress.
+_SCENES_AT_ONCE = 8
 
 
 def default_steps(label_count: int) -> int:
@@ -103,7 +106,12 @@ class Trainer:
         if not parent or not self.card.best_size_px or not set(parent.card.bands) <= set(self.card.bands):
             return None
         # The network is the parent's, with any further bands silent.
-        return self.find(to_model(replace(self.card, spacing_px=parent.card.spacing_px), self.network), scenes)
+        model, found = to_model(replace(self.card, spacing_px=parent.card.spacing_px), self.network), []
+        with self.finder.progress.stage("Scoring the starting model", len(scenes)) as stage:
+            for some in batched(scenes, _SCENES_AT_ONCE, strict=False):
+                found += self.find(model, list(some))
+                stage.advance(len(some))
+        return found
 
     def _score(self, scenes: list[Scene], found: list[Detections], threshold: float) -> Score:
         return Score.of(threshold, sweep(scenes, found, self.within, np.array([threshold]))[0])
