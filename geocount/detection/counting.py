@@ -1,6 +1,6 @@
 """Counting one mosaic, region by region."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -17,6 +17,9 @@ from geocount.detection.schedule.searcher import Preview, Searcher, pixel_size_o
 from geocount.model.card import Card
 from geocount.points.detections import Detections
 from geocount.raster.mosaic import Mosaic
+
+# An unclear crown reads too wide, by about this power of its score. See the crown errors in docs/figures.md.
+_CROWN_DOUBT_POWER = 0.5
 
 
 @dataclass(frozen=True)
@@ -80,14 +83,15 @@ def count_mosaic(
     ladder = Ladder.of(searcher, card)
     # A plain picture may turn out small at any size.
     may_be_small = _is_small(searcher, ladder.usual) or not searcher.mosaic.grid.pixel_m
-    resolution = fixed or choose_scale(searcher, (models.careful() if may_be_small else models).counter, ladder)
+    scout = models.quickest
+    resolution = fixed or choose_scale(searcher, scout, (models.careful() if may_be_small else models).counter, ladder)
     if _is_small(searcher, resolution):
         models = models.careful()
 
     first = searcher.search_all(models.counter, resolution, draws_preview=draws_preview)
     cells = Cells.over(searcher.bounds, resolution, first.searched)
     base = Scale(resolution, np.ones(cells.shape, bool), first.trees)
-    others = [] if fixed else ScaleFinder(searcher, models.counter, ladder, cells, base).other_scales()
+    others = [] if fixed else ScaleFinder(searcher, scout, models.counter, ladder, cells, base).other_scales()
 
     # Each cell belongs to the finest scale that searched it. A coarser one still gives the trees that it saw clearly.
     scales = sorted([base, *others], key=lambda scale: -scale.resolution)
@@ -108,7 +112,7 @@ def count_mosaic(
     return Count(
         searcher.mosaic,
         card,
-        trees.in_reading_order(),
+        replace(trees, crown=trees.crown * trees.score**_CROWN_DOUBT_POWER).in_reading_order(),
         faint,
         first.searched,
         regions,

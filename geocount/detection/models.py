@@ -41,6 +41,10 @@ class Models:
     def all(self) -> list[Model]:
         return [model for model in (self.counter, self.checker) if model]
 
+    @property
+    def quickest(self) -> Model:
+        return min(self.all, key=lambda model: model.card.foundation is not None)
+
     def ready(self, progress: Progress) -> Models:
         if not (self.checker and self.overrules):
             return Models(self.name, self.counter.ready(progress), self.checker)

@@ -67,7 +67,7 @@ class ScaleCounter:
         counter, checker, trees = models.counter, models.checker, self.scale.trees
         area_px = self.cells.imaged_area[self.scale.mask].sum() / self.scale.resolution**2
         view_count = int(SMALL_PX // max(area_px, 1)) if counter.card.averages_views and not models.overrules else 1
-        if view_count > 1:
+        if view_count > 1 and len(trees):
             views = [trees, *(self._search(counter, self.scale.mask, view) for view in OTHER_VIEWS[: view_count - 1])]
             trees = averaged(views, self._spacing(counter))
             if checker:

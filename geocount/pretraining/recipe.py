@@ -26,6 +26,7 @@ from geocount.pretraining.teacher import taught_sheets
 from geocount.progress import Progress
 from geocount.training.data.lineage import fingerprint
 from geocount.training.data.passes import Passes, Sample
+from geocount.training.data.tokens import pack_tokens, unpack_tokens
 from geocount.training.hyperparameters import Hyperparameters
 from geocount.training.loop import Objective, Schedule, fit
 
@@ -42,9 +43,9 @@ _SHARES = {
     "falsecolour": 2,
 }
 _TAUGHT = "unlabelled"
-# Tokens are kept in a byte each, as this many times their signed square root: most lie under 10, and a few near 100.
-_ROOT_GAIN = 12
 _SETTLING_BATCHES = 60
+# Most real plantations in the training data are of palms, so a tree is called one only at these odds.
+_PALM_ODDS = 9
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,8 @@ def card_after(start: Card, recipe: Recipe, data: Path) -> Card:
         measures_crowns=True,
         classes=("palm", "other"),
         foundation=foundation.NAME if recipe.crops else None,
-        best_size_px=20,
+        best_size_px=21,
+        lowest_threshold=0.25 if recipe.crops else 0.35,
         averages_views=True,
         provenance={"geocount": __version__, "sources": dict(recipe.shares), "steps": recipe.steps},
     )
@@ -105,7 +107,7 @@ def pretrain(start: Model, recipe: Recipe, data: Path, run: Path, device: str) -
         for name in rng.choice(names, recipe.batch, p=chances).tolist():
             if tokens:
                 number = int(rng.integers(len(tokens[name])))
-                samples.append(mixer.sample(name, number, _from_bytes(tokens[name][number])))
+                samples.append(mixer.sample(name, number, unpack_tokens(tokens[name][number])))
             else:
                 samples.append(mixer.sample(name, int(rng.integers(2**31))))
         return samples
@@ -124,6 +126,8 @@ def pretrain(start: Model, recipe: Recipe, data: Path, run: Path, device: str) -
     with progress.stage("Training") as stage:
         list(fit(network, objective, schedule, place, run / f"epochs-{card.foundation or 'small'}", stage.reach))
     _settle_norms(network, batch, card, place)
+    with torch.no_grad():
+        network.get_parameter("classifier.bias").view(len(card.classes), -1)[0] -= math.log(_PALM_ODDS)
     return to_model(card, network)
 
 
@@ -144,20 +148,9 @@ def _encode_crops(
                 stage.advance(min(done, count))
                 for numbers in batched(range(done, count), 32, strict=False):
                     encoded = np.stack(engine.encode([mixer.crop(name, number)[0] for number in numbers]))
-                    file.write(_to_bytes(encoded).data)
+                    file.write(pack_tokens(encoded).data)
                     stage.advance(len(numbers))
     return {name: np.memmap(folder / name, np.int8, "r", shape=(count, *shape)) for name, count in counts.items()}
-
-
-def _to_bytes(tokens: Array) -> Array:
-    levels: Array = np.copysign(_ROOT_GAIN * np.sqrt(np.abs(tokens)), tokens)
-    return levels.round().clip(-127, 127).astype(np.int8)
-
-
-def _from_bytes(levels: Array) -> Array:
-    roots = levels * np.float32(1 / _ROOT_GAIN)
-    tokens: Array = roots * np.abs(roots)
-    return tokens
 
 
 def _settle_norms(network: nn.Module, batch: Callable[[int], list[Sample]], card: Card, device: torch.device) -> None:

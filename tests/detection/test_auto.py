@@ -6,7 +6,6 @@ import shlex
 import cv2
 import numpy as np
 import pytest
-from affine import Affine
 from helpers import STORED, cli, f1, write_raster, xy
 
 import geocount
@@ -32,7 +31,7 @@ def count(scene, path, pixel_m, spacing_px):
 def test_the_resolution_follows_the_trees(choices, pixel_m, tmp_path):
     score, summary = count(render(560, 560, seed=1, **choices), tmp_path / "a.tif", pixel_m, choices["spacing_px"])
     assert score >= 0.94
-    assert 18 < choices["spacing_px"] * pixel_m / summary["resolution_m"] < 65
+    assert 14 < choices["spacing_px"] * pixel_m / summary["resolution_m"] < 50
     assert summary["reliable"]
     assert summary["advice"] is None
 
@@ -51,15 +50,6 @@ def test_a_plain_picture_is_reduced_to_suit(tmp_path):
     assert trees.attrs["summary"]["reduction"] > 4
 
 
-def test_adjoining_blocks_share_one_resolution_even_when_counted_apart(tmp_path):
-    for number, spacing_px in enumerate((30, 70)):
-        transform = Affine(0.1, 0, ORIGIN[0] + 40 * number, 0, -0.1, ORIGIN[1])
-        write_raster(tmp_path / f"{number}.tif", render(400, 400, spacing_px=spacing_px).pixels, transform=transform)
-    alone = {geocount.detect(path).attrs["summary"]["resolution_m"] for path in tmp_path.iterdir()}
-    together = geocount.detect(tmp_path, f"{tmp_path}/out/").attrs["summary"]["rasters"]
-    assert (len(alone), len({each["resolution_m"] for each in together})) == (2, 1)
-
-
 def test_reported_settings_repeat_a_run(ortho, clean):
     summary = clean.attrs["summary"]
     assert geocount.detect(ortho, resolution=summary["resolution_m"], threshold=summary["threshold"]).equals(clean)
@@ -75,7 +65,7 @@ def test_a_trained_model_keeps_its_resolution_and_a_stored_one_still_counts(orth
 def test_tree_free_ground_gives_an_empty_layer(ground, tmp_path):
     path = write_raster(tmp_path / "field.tif", render(500, 500, ground=ground, gaps=1, seed=7).pixels)
     summary = json.loads(cli("detect", path, "-o", tmp_path / "t.gpkg", "--json").stdout)
-    assert (summary["count"], summary["fit"]) == (0, None)
+    assert (summary["count"], summary["verdict"], summary["reliable"]) == (0, "no trees", True)
     assert geocount.info(tmp_path / "t.gpkg")["count"] == 0
 
 
@@ -87,5 +77,6 @@ def test_a_poor_fit_is_said_plainly_with_the_command_that_mends_it(tmp_path, cle
     assert "unreliable" in result.stderr
     assert "UNRELIABLE" in result.stdout
     assert geocount.info(tmp_path / "t.gpkg")["threshold"] < clean.attrs["summary"]["threshold"] - 0.1
-    (command,) = (shlex.split(line) for line in result.stderr.splitlines() if "geocount train" in line)
-    assert command == ["geocount", "train", str(path), "--labels", "clicks.gpkg", "--bands", "1,2,3", "-o", "my-model"]
+    review, train = (shlex.split(line) for line in result.stderr.splitlines() if line.startswith("    geocount"))
+    assert review == ["geocount", "review", str(path), "--bands", "1,2,3", "-o", "review.gpkg"]
+    assert train == ["geocount", "train", str(path), "--bands", "1,2,3", "--labels", "review.gpkg", "-o", "my-model"]

@@ -63,6 +63,12 @@ def test_an_address_gives_the_local_points_and_each_worker_loads_once(cluster, l
     assert {connection.laddr.ip for connection in listening} == {"127.0.0.1"}
 
 
+def test_workers_with_no_internet_get_the_encoder_from_the_client(cluster, encoder, ortho):
+    client = cluster[0]
+    client.run(lambda: __import__("os").environ.update(GEOCOUNT_ENCODER="nowhere"))
+    assert geocount.detect(ortho, model="large", scheduler=client).equals(geocount.detect(ortho, model="large"))
+
+
 def test_a_worker_killed_midway_loses_nothing(cluster, large, expected, tmp_path):
     client, _, processes = cluster
     finished_at_kill = []

@@ -16,7 +16,7 @@ def test_finds_the_rendered_trees_to_a_fraction_of_a_pixel(scene, clean):
     assert f1(xy(clean), truth, within=2) >= 0.97
     assert np.median(match(xy(clean), truth, 2).distance) < 0.25  # a working pixel, half of an output cell
     assert clean.crs == CRS
-    assert list(clean.columns) == ["id", "score", "crown_m", "geometry"]
+    assert list(clean.columns) == ["id", "score", "crown_m", "class", "geometry"]
     assert list(clean["id"]) == list(range(1, len(clean) + 1))
     assert clean.geometry.y.is_monotonic_decreasing
 

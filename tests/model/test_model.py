@@ -1,9 +1,11 @@
+import hashlib
 import json
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
+from helpers import STORED
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.numpy import save
@@ -19,12 +21,32 @@ BUNDLED = SHIPPED["bundled"]
 swift = get_method("swift")
 
 
-def test_the_bundled_file_is_small_half_precision_and_format_1():
-    model = load_model()
+@pytest.mark.parametrize("name", SHIPPED)
+def test_a_shipped_file_is_small_and_half_precision(name):
+    model = load_model(name)
     assert len(model.content) <= 8_000_000
     assert {values.dtype for values in model.weights().values() if values.ndim > 1} == {np.dtype("float16")}
-    assert (model.card.format_version, model.card.bands) == (1, ("red", "green", "blue"))
+    assert (model.card.format_version, model.card.bands) == (2, ("red", "green", "blue"))
     assert pack_model(model.card, model.weights()).content == model.content
+
+
+def test_a_version_1_file_opens_with_the_abilities_that_it_had(ortho, clean, tmp_path):
+    trained = load_model(STORED).card
+    assert (trained.measures_crowns, trained.lowest_threshold, trained.edge_px) == (False, None, 0)
+    assert list(geocount.detect(ortho, model=STORED)) == ["id", "score", "geometry"]
+
+    # As version 0.1's bundled model was: it measured crowns, and had no classes.
+    weights = {name: values for name, values in load_model().weights().items() if not name.startswith("classifier")}
+    card = {"method": "swift", "encoder": load_model().card.encoder, "bands": ["red", "green", "blue"], "scenes": []}
+    card |= {"resolution_m": 0.25, "plain_reduction": 1.0, "spacing_px": 20, "threshold": 0.65, "best_size_px": 28}
+    card |= {"scaling": {"mean": 114, "std": 58}, "provenance": {}, "format_version": 1}
+    checksum = hashlib.sha256(b"".join(weights[name].tobytes() for name in sorted(weights))).hexdigest()
+    (tmp_path / "model.safetensors").write_bytes(
+        save(weights, {"geocount": json.dumps(card | {"weights_sha256": checksum})})
+    )
+    migrated = load_model(tmp_path)
+    assert (migrated.card.measures_crowns, migrated.card.lowest_threshold, migrated.card.edge_px) == (True, 0.3, 1.5)
+    assert load_network(migrated).sizer
 
 
 def test_the_localizer_matches_its_worked_example():

@@ -25,10 +25,12 @@ _FEWEST_TREES = 5
 # Ground is open, and may hide saplings, where found trees account for less than this share of it.
 _OPEN_SHARE = 0.12
 # Open ground is probed on a lattice of cells: closely if that takes few probes, and never more thinly than this.
-_FEW_PROBES, _WIDEST_LATTICE = 16, 3
+_FEW_PROBES, _WIDEST_LATTICE = 25, 3
 _PROBE_PX = 160
 # Small trees must account for this share of the ground to be a planting, and not bushes among larger trees.
 _PLANTING_SHARE = 0.06
+# Scrub accounts for as much, but its points are less sure than this on average.
+_CLEAR_SURENESS = 0.33
 # A tree from this score and this share of the best size is kept, whatever a finer search makes of its crown.
 _SURE_SCORE, _GROWN_SHARE = 0.6, 0.7
 # Two points of different searches are one tree within this share of the larger crown.
@@ -59,9 +61,10 @@ def not_among(trees: Detections, others: Detections) -> Detections:
 
 @dataclass(frozen=True)
 class ScaleFinder:
-    """Starts from `base`, the search of the whole mosaic with `model`."""
+    """Starts from `base`, the search of the whole mosaic with `model`. The quicker `scout` probes open ground."""
 
     searcher: Searcher
+    scout: Model
     model: Model
     ladder: Ladder
     cells: Cells
@@ -111,14 +114,14 @@ class ScaleFinder:
         on_lattice = (rows % step == step // 2) & (columns % step == step // 2) if step > 1 else slice(None)
         rows, columns = rows[on_lattice], columns[on_lattice]
 
-        probes = self.searcher.sample(self.model, resolution, cells.centres(rows, columns), _PROBE_PX)
+        probes = self.searcher.sample(self.scout, resolution, cells.centres(rows, columns), _PROBE_PX)
         for row, column, probe in zip(rows, columns, probes, strict=True):
             if (probe.trees.score >= _SURE_SCORE).sum() < _FEWEST_TREES:
                 continue
             sizes = self._small_trees(probe.trees, resolution)
             explained_area = sizes.explained_area(self._best_size_px * resolution).sum()
             if sizes.sureness.sum() >= _FEWEST_TREES / 2 and explained_area >= _PLANTING_SHARE / 2 * probe.imaged_area:
-                wanted[row, column] = sizes.median / self._best_size_px
+                wanted[row, column] = sizes.typical / self._best_size_px
         return wanted
 
     @property
@@ -155,5 +158,6 @@ class ScaleFinder:
         else:
             sizes = Sizes.of(trees[grown_trees(trees, resolution, self._best_size_px)])
         explained = cells.total(sizes.xy, sizes.explained_area(best_size))
-        among_others = with_neighbours(cells.total(sizes.xy, sizes.sureness)) >= _FEWEST_TREES
-        return among_others & (explained > _PLANTING_SHARE * cells.imaged_area)
+        sureness = with_neighbours(cells.total(sizes.xy, sizes.sureness))
+        clear = sureness >= np.maximum(_CLEAR_SURENESS * with_neighbours(cells.total(sizes.xy)), _FEWEST_TREES)
+        return clear & (explained > _PLANTING_SHARE * cells.imaged_area)

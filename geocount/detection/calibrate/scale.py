@@ -3,8 +3,7 @@
 import logging
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, field
 from statistics import geometric_mean
 
 import numpy as np
@@ -28,11 +27,13 @@ _ENOUGH_IMAGED_SHARE = 0.4
 _STEPS_AN_OCTAVE = 8
 # A network still sees trees that are this many times too large or too small, if only to measure them.
 ZOOM = 2.5
+# Resolutions closer than this show much the same.
+_DISTINCT_OCTAVES = 0.6
 # Enlarging further shows nothing new.
 _MOST_ENLARGEMENT = 2.5
 _COARSEST_M = 0.9
 # A plain picture is reduced until its shorter side is no less than this.
-_SMALLEST_SIDE_PX = 64
+_SMALLEST_SIDE_PX = 80
 # Shares of the ground that sure trees account for. Above the first, no other scale could do much better;
 # below the second, there are no trees to fit a scale to.
 CONVINCING, NEGLIGIBLE = 0.25, 0.004
@@ -40,6 +41,9 @@ CONVINCING, NEGLIGIBLE = 0.25, 0.004
 # the choice is drawn this share of the way back to it, in octaves, but by no more than the factor that follows.
 _PULL, _MOST_PULL = 0.3, 1.2
 _USUAL_ADVANTAGE = 1.45
+# Too fine a scale makes hundreds of trees of scrub, and too coarse a one loses a few. So the ground that is
+# explained counts with this power of the resolution.
+_COARSE_ADVANTAGE_POWER = 0.4
 
 
 @dataclass(frozen=True)
@@ -82,51 +86,90 @@ class _Trial:
     explained_share: float
 
 
-def choose_scale(searcher: Searcher, model: Model, ladder: Ladder) -> float:
-    """The resolution at which the median tree has the model's best size."""
-    best_size_px = model.card.best_size_px
-    assert best_size_px
-    scaled = searcher.mosaic.grid.pixel_m is not None
+@dataclass(frozen=True)
+class _Trials:
+    """Tries one model at any resolution."""
 
-    @cache
-    def trial(resolution: float) -> _Trial:
-        windows = _spread_windows(searcher, model, resolution)
-        sizes = Sizes.of(each_once(windows))
-        imaged_area = min(
-            sum(window.imaged_area for window in windows), np.prod(searcher.bounds[2:] - searcher.bounds[:2])
+    searcher: Searcher
+    model: Model
+    ladder: Ladder
+    _done: dict[float, _Trial] = field(default_factory=dict)
+
+    @property
+    def _scaled(self) -> bool:
+        return self.searcher.mosaic.grid.pixel_m is not None
+
+    @property
+    def _best_size_px(self) -> float:
+        assert self.model.card.best_size_px
+        return self.model.card.best_size_px
+
+    def at(self, resolution: float) -> _Trial:
+        if resolution not in self._done:
+            windows = _spread_windows(self.searcher, self.model, resolution)
+            sizes = Sizes.of(each_once(windows))
+            whole_area = np.prod(self.searcher.bounds[2:] - self.searcher.bounds[:2])
+            imaged_area = min(sum(window.imaged_area for window in windows), whole_area)
+            share = sizes.explained_area(self._best_size_px * resolution).sum() / imaged_area if imaged_area else 0
+            logger.debug("%s at %.3g: %d trees explain %.3f.", self.model.name, resolution, len(sizes.xy), share)
+            self._done[resolution] = _Trial(resolution, sizes, float(share))
+        return self._done[resolution]
+
+    def is_new(self, resolution: float) -> bool:
+        return all(octaves_apart(resolution, tried) > _DISTINCT_OCTAVES for tried in self._done)
+
+    def ranked(self) -> list[_Trial]:
+        """Those that showed trees, the best first."""
+
+        def merit(trial: _Trial) -> float:
+            is_usual = self._scaled and octaves_apart(trial.resolution, self.ladder.usual) < _DISTINCT_OCTAVES
+            advantage = trial.resolution**_COARSE_ADVANTAGE_POWER * (_USUAL_ADVANTAGE if is_usual else 1)
+            return float(trial.explained_share * advantage)
+
+        return sorted(
+            (trial for trial in self._done.values() if trial.explained_share >= NEGLIGIBLE), key=merit, reverse=True
         )
-        share = sizes.explained_area(best_size_px * resolution).sum() / imaged_area if imaged_area else 0
-        logger.debug("At %.3g, %d trees explain %.3f of %d windows.", resolution, len(sizes.xy), share, len(windows))
-        return _Trial(resolution, sizes, float(share))
 
-    def suiting(*trials: _Trial) -> float:
-        exact = geometric_mean(each.sizes.median for each in trials) / best_size_px
-        pull = np.clip((ladder.usual / exact) ** _PULL, 1 / _MOST_PULL, _MOST_PULL) if scaled else 1
-        return ladder.nearest(exact * pull)
+    @property
+    def convinced(self) -> bool:
+        return any(trial.explained_share >= CONVINCING for trial in self._done.values())
 
-    def merit(each: _Trial) -> float:
-        return each.explained_share * (_USUAL_ADVANTAGE if scaled and each is first else 1)
+    def suiting(self, *trials: _Trial) -> float:
+        exact = geometric_mean(trial.sizes.typical for trial in trials) / self._best_size_px
+        pull = np.clip((self.ladder.usual / exact) ** _PULL, 1 / _MOST_PULL, _MOST_PULL) if self._scaled else 1
+        return self.ladder.nearest(exact * pull)
 
-    first = best = trial(ladder.nearest(ladder.usual))
-    # Saplings are invisible, and giants shapeless, at a scale that is far from their own.
-    coarser = range(1, math.ceil(math.log(ladder.coarsest / ladder.usual, ZOOM)) + 1)
-    tried = [first.resolution]
-    for power in (*coarser, -1, -2):
-        resolution = ladder.nearest(ladder.usual * ZOOM**power)
-        # With no scale to go by, a crown's lobes can pass for an orchard, so the coarser ones are always tried.
-        settled = best.explained_share >= CONVINCING and (scaled or power < 0)
-        if not settled and min(octaves_apart(resolution, other) for other in tried) > 0.7:
-            tried.append(resolution)
-            best = max(best, trial(resolution), key=merit)
-    if best.explained_share < NEGLIGIBLE:
-        return first.resolution
+    def try_ladder(self) -> None:
+        """Saplings are invisible, and giants shapeless, at a scale that is far from their own."""
+        coarser = range(1, math.ceil(math.log(self.ladder.coarsest / self.ladder.usual, ZOOM)) + 1)
+        for power in (0, *coarser, -1, -2):
+            resolution = self.ladder.nearest(self.ladder.usual * ZOOM**power)
+            # With no scale to go by, a crown's lobes can pass for an orchard, so the coarser ones are always tried.
+            settled = self.convinced and (self._scaled or power < 0)
+            if not settled and self.is_new(resolution):
+                self.at(resolution)
 
-    resolution = suiting(best)
-    if octaves_apart(resolution, best.resolution) < 0.3:
+
+def choose_scale(searcher: Searcher, scout: Model, judge: Model, ladder: Ladder) -> float:
+    """The resolution at which a typical tree has the best size. A quick `scout` proposes some to a slow `judge`."""
+    trials = scouted = _Trials(searcher, scout, ladder)
+    scouted.try_ladder()
+    usual = ladder.nearest(ladder.usual)
+    if judge is not scout:
+        trials = _Trials(searcher, judge, ladder)
+        for resolution in [*map(scouted.suiting, scouted.ranked()), usual]:
+            if not trials.convinced and trials.is_new(resolution):
+                trials.at(resolution)
+    if not trials.ranked():
+        return usual
+
+    best = trials.ranked()[0]
+    resolution = trials.suiting(best)
+    if octaves_apart(resolution, best.resolution) < _DISTINCT_OCTAVES / 2:
         return resolution
-    # A second opinion from near the right scale. Going on would not settle: leaves look like smaller trees.
-    closer = trial(resolution)
-    return best.resolution if closer.explained_share < NEGLIGIBLE else suiting(best, closer, closer)
+    # A second look from near the right scale. Going on would not settle: leaves look like smaller trees.
+    closer = trials.at(resolution)
+    return best.resolution if closer.explained_share < NEGLIGIBLE else trials.suiting(best, closer, closer)
 
 
 def each_once(windows: Sequence[Window]) -> Detections:
@@ -151,7 +194,8 @@ def _spread_windows(searcher: Searcher, model: Model, resolution: float) -> list
     side = (model.card.tile_px or WINDOW_PX) * resolution
     windows: list[Window] = []
     wanted_area, counts_before = 0.0, None
-    for most in _LATTICES:
+    # The frozen encoder is slow enough to start with fewer.
+    for most in (2, *_LATTICES[:2]) if model.card.foundation else _LATTICES:
         counts = np.clip((extent / side + 0.25).round(), 1, most).astype(int).tolist()
         if counts == counts_before:
             break

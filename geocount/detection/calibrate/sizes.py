@@ -11,9 +11,10 @@ lazy from geocount.points.matching import index
 # A point is measured from this score.
 _LIKELY = 0.4
 # A tree that stands alone is no larger for it, past this many crowns from the next.
-_FURTHEST_CROWNS = 2.5
+_FURTHEST_CROWNS = 2
 # Far too coarse, any texture passes for a crowd of tiny trees, so those under this share of the best size count less.
 _CLEAR_SHARE = 0.75
+_TYPICAL_QUANTILE = 0.25
 
 
 class Sizes(NamedTuple):
@@ -40,8 +41,8 @@ class Sizes(NamedTuple):
         return area
 
     @property
-    def median(self) -> float:
-        """Counting the sure trees most."""
+    def typical(self) -> float:
+        """Counting the sure trees most. It lies below the median, as small trees suffer more from a wrong scale."""
         order = self.size.argsort()
         weights = self.sureness[order]
-        return float(np.interp(weights.sum() / 2, weights.cumsum() - weights / 2, self.size[order]))
+        return float(np.interp(_TYPICAL_QUANTILE * weights.sum(), weights.cumsum() - weights / 2, self.size[order]))

@@ -12,7 +12,7 @@ FAINT = 0.12
 _HIGHEST = 0.95
 # Among clear trees a middling score marks something else; among unclear ones it is all that a tree gets. So the
 # threshold lies this far below the scores' own weighted mean.
-_BELOW_CONFIDENCE = 0.35
+_BELOW_CONFIDENCE = 0.38
 # A block's own scores outweigh the whole search's once they add up to this.
 _PRIOR_TREES = 20
 # With less than this in all, there are no trees to judge the ground by.

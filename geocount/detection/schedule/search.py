@@ -25,6 +25,8 @@ from geocount.raster.tiling import ALIGN_PX, OVERLAP_PX, Chunk, Tile, Tiling
 from geocount.vector.areas import outline
 
 _CROSS = np.array([(0, 0), (-1, 0), (1, 0), (0, -1), (0, 1)])
+# A thinner sliver of a crown cannot be told from its shadow.
+_LEAST_SHOWN_RADII = 0.75
 
 
 class Orientation(NamedTuple):
@@ -50,7 +52,10 @@ UPRIGHT = Orientation()
 
 @dataclass(frozen=True)
 class Task:
-    """`model` is the SHA-256 of the model to run. Points within `edge_px` of the imagery's edge are left out."""
+    """`model` is the SHA-256 of the model to run. Points within `edge_px` of the imagery's edge are left out.
+
+    With `keeps_cut_crowns`, a crown that the image's frame cuts gets its point in the middle of the part that shows.
+    """
 
     model: str
     image: Image
@@ -59,6 +64,7 @@ class Task:
     seams: Seams
     orientation: Orientation = UPRIGHT
     edge_px: float = 0
+    keeps_cut_crowns: bool = False
     outlines_imagery: bool = False
     # Working pixels to one of the preview's, if there is to be a preview.
     thumbnail_step_px: int | None = None
@@ -121,6 +127,8 @@ def search(task: Task, engine: Callable[[], Engine], stop: threading.Event | Non
     answers = engine().find(pictures, task.threshold, stop) if pictures else []
     for (at, tile, imaged), answer in zip(wanted, answers, strict=True):
         trees = task.orientation.undo(answer, tile.box)
+        if task.keeps_cut_crowns:
+            trees = _within_frame(trees, task.image.grid.box)
         on_imagery = _on_imagery(trees.xy - tile.box[:2], imaged, task.edge_px)
         found.trees[at] = trees[on_imagery & task.seams.reach(tile).holds(trees.xy)]
     return found
@@ -132,6 +140,14 @@ def _read(task: Task, stop: threading.Event | None) -> Iterator[Patch]:
         read = reader.read if reader else partial(task.image.read, stop=stop)
         for chunk in task.chunks:
             yield read(chunk.box)
+
+
+def _within_frame(trees: Detections, frame: Box) -> Detections:
+    radius_px = trees.crown[:, None] / 2
+    low_px = np.maximum(trees.xy - radius_px, frame[:2])
+    high_px = np.minimum(trees.xy + radius_px, frame[2:])
+    shows = (high_px - low_px > _LEAST_SHOWN_RADII * radius_px).all(axis=1)
+    return replace(trees, xy=(low_px + high_px) / 2)[shows]
 
 
 def _on_imagery(points_px: Array, imaged: Mask, edge_px: float) -> Mask:

@@ -186,7 +186,11 @@ class Searcher:
     def _task(
         self, model: Model, image: Image, chunks: tuple[Chunk, ...], seams: Seams, orientation: Orientation
     ) -> Task:
-        return Task(model.sha256, image, chunks, self.options.lowest_score, seams, orientation, model.card.edge_px)
+        task = Task(model.sha256, image, chunks, self.options.lowest_score, seams, orientation)
+        # A tree that stands off a map belongs to the next sheet. A loose picture has no next sheet.
+        if self.mosaic.grid.pixel_m is None and model.card.measures_crowns:
+            return replace(task, keeps_cut_crowns=True)
+        return replace(task, edge_px=model.card.edge_px)
 
     def _tiled(
         self, model: Model, resolution: float, where: shapely.Geometry | None, orientation: Orientation
