@@ -21,6 +21,7 @@ bridge = QgsLayerTreeMapCanvasBridge(project.layerTreeRoot(), canvas)
 bridge.setAutoSetupOnFirstLayer(False)
 assert project.read(sys.argv[1])
 bridge.setCanvasLayers()
+canvas.setDestinationCrs(project.crs())  # as QGIS's main window does
 
 
 def tick(name, column):

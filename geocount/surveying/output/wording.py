@@ -32,9 +32,9 @@ class Trust(NamedTuple):
 
 def trust(content: Content) -> Trust:
     summary = content.summary
-    reasons = _other_reasons(summary)
+    reasons = _other_reasons(content)
     if summary["reliable"] is False:
-        why = f"{summary['reason']} That also affects the gaps and changes."
+        why = f"{one_line(summary['reason'])} That also affects the gaps and changes."
         return Trust("doubtful", "Check this count before you rely on it.", f"{why} {reasons}")
     if summary["reliable"]:
         why = "The detector's own checks of the imagery gave no cause to doubt the total."
@@ -45,11 +45,14 @@ def trust(content: Content) -> Trust:
     return Trust("unknown", "The accuracy of this count is unknown.", f"{why} {reasons}")
 
 
-def _other_reasons(summary: Summary) -> str:
+def _other_reasons(content: Content) -> str:
+    summary = content.summary
     audit, change = summary["audit"], summary["change"]
     sentences = []
     if summary["doubtful_blocks"]:
-        sentences.append(f"The count is doubtful in {counted(summary['doubtful_blocks'], 'block')}; see the table.")
+        causes = content.tables.blocks["verdict_reason"].value_counts().index
+        why = f", {'mostly ' if len(causes) > 1 else ''}because {causes[0]}" if len(causes) else ""
+        sentences.append(f"The table marks {counted(summary['doubtful_blocks'], 'block')} as doubtful{why}.")
     if audit["estimate"] is None:
         sentences.append("No audit has been done, so there is no error bar.")
     else:
@@ -102,8 +105,11 @@ def figures(content: Content) -> list[Figure]:
     if summary["height_m"] is not None:
         shown.append(Figure("Median height", summary["height_m"], "m", 1))
     if change := summary["change"]:
-        shown.append(Figure("Trees lost", change["lost"], note=_confirmed(change["lost_confirmed"])))
-        shown.append(Figure("New trees", change["new"], note=_confirmed(change["new_confirmed"])))
+        inputs = content.record["survey"]["inputs"]
+        lost_note = _confirmed(change["lost_confirmed"] if inputs["raster"] else None)
+        new_note = _confirmed(change["new_confirmed"] if inputs["previous_raster"] else None)
+        shown.append(Figure("Trees lost", change["lost"], note=lost_note if change["lost"] else ""))
+        shown.append(Figure("New trees", change["new"], note=new_note if change["new"] else ""))
     return shown
 
 
@@ -130,7 +136,7 @@ def _planting(summary: Summary) -> list[Figure]:
 
 
 def _confirmed(count: int | None) -> str:
-    return f"{number(count)} confirmed by the imagery" if count else "none confirmed by imagery"
+    return "with no imagery to confirm them" if count is None else f"{number(count)} confirmed by the imagery"
 
 
 class Column(NamedTuple):
@@ -243,7 +249,7 @@ def _about_areas(content: Content) -> str:
 def _about_gaps(content: Content) -> str:
     summary = content.summary
     text = (
-        f"The trees' positions gave {counted(summary['rows'], 'row')}. A gap is a planting site in a row with no tree, "
+        f"The trees' positions gave {counted(summary['rows'], 'row')}. A gap is a planting site with no tree, "
         "away from roads and clearings. Stocking is the share of sites that hold a tree. It leaves out "
         f"{counted(summary['off_pattern'], 'tree')} off the pattern, and {number(summary['irregular'])} where the "
         "planting is irregular."
@@ -273,4 +279,7 @@ def gap_names(content: Content) -> list[str]:
 
 
 def block_title(name: object) -> str:
-    return "Outside the blocks" if name is None or name is pandas.NA else f"Block {one_line(name)}"
+    if name is None or name is pandas.NA:
+        return "Outside the blocks"
+    text = one_line(name)
+    return text if text.lower().startswith(("bloc", "blok", "bloq")) else f"Block {text}"

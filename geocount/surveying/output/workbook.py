@@ -2,6 +2,7 @@
 
 import datetime
 import io
+import itertools
 import math
 from collections.abc import Sequence
 from functools import cache
@@ -19,7 +20,8 @@ from geocount.surveying.output.wording import Column
 _ROWS_PER_SHEET = 1_048_575
 # In characters.
 _NARROWEST_COLUMN, _WIDEST_COLUMN = 11, 40
-_NOTE_COLUMN = 90
+_SUMMARY_COLUMNS = (24, 16, 8, 70)
+_PROSE_LINE = 90
 _LINE_POINTS = 15
 # Both are about a centimetre.
 _DEGREE_DECIMALS, _MAP_DECIMALS = 7, 2
@@ -75,33 +77,31 @@ class _Writer:
     def summary(self, content: Content) -> None:
         sheet, trust = self._book.add_worksheet("Summary"), wording.trust(content)
         self._headings(sheet, ["Item", "Value", "Unit", "Note"])
-        for column, width in enumerate((24, 16, 8, _NOTE_COLUMN)):
+        for column, width in enumerate(_SUMMARY_COLUMNS):
             sheet.set_column(column, column, width)
-        figures = [
-            (
-                figure.name,
-                figure.text if figure.value is None else figure.value,
-                figure.unit,
-                figure.note,
-                figure.decimals,
-            )
-            for figure in wording.figures(content)
-        ]
-        lines = [
-            *(
-                (name, None, "", value, 0)
-                for name, value in {"Survey": content.cover.title, **content.cover.details}.items()
-            ),
-            ("Verdict", None, "", f"{trust.verdict} {trust.reasons}", 0),
-            *figures,
-            *((subject, None, "", text, 0) for subject, text in wording.method(content).items()),
-        ]
-        for row, (name, value, unit, note, decimals) in enumerate(lines, 1):
-            self._cell(sheet, row, 0, name, self._style(bold=True, valign="top"))
-            self._cell(sheet, row, 1, value, self._number_style(decimals))
-            self._cell(sheet, row, 2, unit, None)
-            self._cell(sheet, row, 3, note, self._style(text_wrap=True, valign="top"))
-            sheet.set_row(row, _LINE_POINTS * (1 + len(str(note)) // _NOTE_COLUMN))
+        bold, prose = self._style(bold=True, valign="top"), self._style(text_wrap=True, valign="top", align="left")
+        rows = itertools.count(1)
+
+        def write_prose(name: str, text: str | datetime.date) -> None:
+            row = next(rows)
+            sheet.merge_range(row, 1, row, 3, "", prose)
+            sheet.set_row(row, _LINE_POINTS * (1 + len(str(text)) // _PROSE_LINE))  # Excel fits no merged cell
+            self._cell(sheet, row, 0, name, bold)
+            self._cell(sheet, row, 1, text, prose)
+
+        write_prose("Survey", content.cover.title)
+        for name, value in content.cover.details.items():
+            write_prose(name, value)
+        write_prose("Verdict", f"{trust.verdict} {trust.reasons}")
+        for figure in wording.figures(content):
+            row, assessed = next(rows), figure.value is not None
+            self._cell(sheet, row, 0, figure.name, bold)
+            self._cell(sheet, row, 1, figure.value if assessed else figure.text, self._number_style(figure.decimals))
+            self._cell(sheet, row, 2, figure.unit if assessed else None, None)
+            self._cell(sheet, row, 3, figure.note, None)
+        next(rows)
+        for subject, text in wording.method(content).items():
+            write_prose(subject, text)
 
     def table(self, name: str, table: pandas.DataFrame, columns: list[Column]) -> None:
         sheet = self._book.add_worksheet(name)

@@ -186,8 +186,10 @@ class SheetWriter:
     def _checklist(self, sheet: Sheet, title: str) -> None:
         """In walking order, on further pages if need be."""
         document, top = self._document, _MAP_BOTTOM - 12 * mm
-        hint = "R12-7 is row 12, position 7. Count along the line from the row's black tag, which is position 1."
-        document.text(LEFT, top, hint, 7.5, colour=GREY)
+        hint = "R12-7 is row 12, position 7: count along the line from the row's black tag, which is position 1."
+        if not self._gap_rows[sheet.gaps].all():
+            hint += " A gap in no row goes by its id."
+        document.text(LEFT, top, hint, 7.5, colour=GREY, within=WIDTH)
         entries = np.char.add(self._names[sheet.gaps], np.where(self._look_first[sheet.gaps], " ?", "")).tolist()
         while True:
             lines = int((top - BOTTOM) // _LIST_LINE)

@@ -24,7 +24,7 @@
   <previewExpression>{{ style.label }}</previewExpression>
   <labeling type="simple">
     <settings>
-      <text-style fieldName="{{ style.label }}" isExpression="1" fontSize="9" textColor="0,0,0,255" textOpacity="1">
+      <text-style fieldName="{{ style.label }}" isExpression="1" fontSize="9" fontWeight="75" textColor="0,0,0,255" textOpacity="1">
         <text-buffer bufferDraw="1" bufferSize="0.8" bufferColor="255,255,255,255" bufferOpacity="1"/>
       </text-style>
       <placement placement="0" dist="{{ 2 if style.kind == 'Marker' else 0 }}" distUnits="MM" centroidInside="1" fitInPolygonOnly="0"/>

@@ -11,6 +11,7 @@ from geocount.surveying.output.text import render
 
 # Labels would crowd the map where trees are under about this far apart on the screen.
 _LABELLED_SPACING_MM = 4
+_GAP_NAME = """coalesce('R' || "row" || '-' || "position", 'Gap ' || "id")"""
 _TODAY = "format_date(now(), 'yyyy-MM-dd')"
 
 
@@ -50,6 +51,7 @@ _GAP_FORM = (
     Field("replanted", "Replanted", "CheckBox", editable=True),
     Field("note", "Note", editable=True),
     Field("replanted_on", "Replanted on", on_update=f"if(replanted, coalesce(replanted_on, {_TODAY}), NULL)"),
+    Field("id", "Id"),
     Field("block", "Block"),
     Field("row", "Row"),
     Field("position", "Position"),
@@ -81,7 +83,7 @@ def layer_styles(mean_spacing_m: float) -> dict[str, Style]:
         "gaps": Style(
             "Marker",
             [*_symbols(GAPS, 2.8, unless=replanted.where), replanted],
-            "'R' || \"row\" || '-' || \"position\"",
+            _GAP_NAME,
             label_scale,
             _GAP_FORM,
         ),
