@@ -86,7 +86,9 @@ def test_a_large_block_is_split_into_sheets_at_their_stated_scale(tmp_path):
 
 
 def test_a_list_of_gaps_too_long_for_its_sheet_runs_on(tmp_path):
-    result = geocount.survey(as_layer(plant("square", 4, size=28, lost=0.18).trees), tmp_path, blocks=area(box(-200, -200, 200, 200)))
+    result = geocount.survey(
+        as_layer(plant("square", 4, size=28, lost=0.18).trees), tmp_path, blocks=area(box(-200, -200, 200, 200))
+    )
     text = "\n".join(pages(tmp_path))
     assert "continued" in text
     assert sorted(re.findall(f"☐ ({GAP_NAME})", text)) == gap_names(result.gaps)
@@ -107,7 +109,9 @@ def test_names_in_any_script_are_drawn_or_boxed(tmp_path, monkeypatch, caplog):
     assert sum(b" c " in form for form in forms) == 2  # the curves of the heading and of the footer
     assert openpyxl.load_workbook(tmp_path / "survey.xlsx")["Blocks"]["A2"].value == names[0]
     for archive, member in (("gaps.kmz", "doc.kml"), ("survey.qgz", "survey.qgs")):
-        assert "สวน\ufffd" in "".join(ElementTree.fromstring(zipfile.Path(tmp_path / archive, member).read_bytes()).itertext())
+        assert "สวน\ufffd" in "".join(
+            ElementTree.fromstring(zipfile.Path(tmp_path / archive, member).read_bytes()).itertext()
+        )
 
 
 def test_right_to_left_names_are_joined_and_reversed():
@@ -183,7 +187,11 @@ def test_the_copy_of_the_imagery_lies_where_each_raster_does(orchard, tmp_path, 
     """Two parcels, 40 km apart."""
     trees, rasters = [], []
     for name, east_m in (("a", 0), ("b", 40_000)):
-        transform = Affine.translation(ORIGIN[0] + east_m, ORIGIN[1]) @ Affine.rotation(turn_deg) @ Affine.scale(PIXEL_M, -PIXEL_M)
+        transform = (
+            Affine.translation(ORIGIN[0] + east_m, ORIGIN[1])
+            @ Affine.rotation(turn_deg)
+            @ Affine.scale(PIXEL_M, -PIXEL_M)
+        )
         rasters.append(write_raster(tmp_path / f"{name}.tif", orchard.pixels, transform=transform))
         trees.append(on_map(orchard) * np.exp(1j * np.radians(turn_deg)) + east_m)
     geocount.survey(as_layer(np.concatenate(trees)), tmp_path / "out", raster=rasters)
@@ -200,7 +208,9 @@ def test_the_copy_of_the_imagery_lies_where_each_raster_does(orchard, tmp_path, 
 def test_the_project_opens_elsewhere_in_qgis_and_its_ticks_are_kept(estate, qgis_python, tmp_path):
     folder, result = Path(shutil.copytree(estate[0], tmp_path / "phone")), estate[1]
     script = Path(__file__).parents[1] / "qgis_project.py"
-    done = subprocess.run([qgis_python, script, folder / "survey.qgz", tmp_path / "map.png"], capture_output=True, check=True)
+    done = subprocess.run(
+        [qgis_python, script, folder / "survey.qgz", tmp_path / "map.png"], capture_output=True, check=True
+    )
     seen = json.loads(done.stdout)
     assert (seen["title"], seen["crs"]) == (COVER["title"], CRS)
     assert seen["valid"] == dict.fromkeys(("gaps", "changes", "audit", "trees", "rows", "blocks", "imagery"), True)

@@ -54,7 +54,9 @@ def visit(browser):
         page, address = contexts[-1].new_page(), (survey[0] / "report.html").as_uri()
         page.on("pageerror", lambda error: faults.append(error))
         page.on("console", lambda message: message.type == "error" and faults.append(message.text))
-        page.on("request", lambda request: request.url.startswith((address, "data:", "blob:")) or faults.append(request))
+        page.on(
+            "request", lambda request: request.url.startswith((address, "data:", "blob:")) or faults.append(request)
+        )
         page.goto(address)
         page.wait_for_selector("#map[data-view]")
         return Map(page, survey[1])
@@ -120,7 +122,9 @@ def details(name, feature):
 def test_the_first_screen_says_how_far_to_trust_the_count(visit, estate, device):
     page = visit(estate, device).page
     expect(page.locator("#trust")).to_be_in_viewport(ratio=1)
-    expect(page.locator("#trust")).to_contain_text(re.compile("accuracy of this count is unknown.*no verdict.*No audit"))
+    expect(page.locator("#trust")).to_contain_text(
+        re.compile("accuracy of this count is unknown.*no verdict.*No audit")
+    )
     assert page.evaluate("document.documentElement.scrollWidth") == device["viewport"]["width"]
     assert page.title() == f"{COVER['title']}: tree survey"
     assert page.locator("tbody th").all_text_contents() == NAMES

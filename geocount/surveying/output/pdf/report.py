@@ -28,7 +28,7 @@ from geocount.surveying.output.pdf.document import (
     WIDTH,
     Document,
 )
-from geocount.surveying.output.pdf.lettering import BOLD, width_of, wrapped
+from geocount.surveying.output.pdf.lettering import BOLD, shortened, width_of, wrapped
 from geocount.surveying.output.pdf.maps import Frame
 from geocount.surveying.output.pdf.sheets import Sheet, SheetWriter, plan_sheets
 from geocount.surveying.output.text import one_line
@@ -36,6 +36,7 @@ from geocount.surveying.point_set import to_places
 
 _TRUST_COLOURS = {"sound": (GREEN, "#eaf5ee"), "unknown": ("#a06a00", "#fdf6e3"), "doubtful": ("#c62828", "#fdf0ef")}
 _LOGO_WIDTH, _LOGO_HEIGHT = 50 * mm, 20 * mm
+_COVER_LINES = 2
 _FIGURES_ACROSS, _FIGURE_HEIGHT = 4, 17 * mm
 _LEAST_MAP_HEIGHT = 70 * mm
 _OVERVIEW_BYTES = 2_000_000
@@ -91,10 +92,10 @@ def _heading(document: Document, cover: Cover) -> float:
         logo = ImageReader(io.BytesIO(cover.logo))
         document.canvas.drawImage(logo, *place, mask="auto", preserveAspectRatio=True, anchor="ne")
     document.text(LEFT, TOP - 8, "Tree survey", 9, colour=GREY)
-    top = document.paragraph(LEFT, TOP - 11, cover.title, room, 20, BOLD)
+    top = document.paragraph(LEFT, TOP - 11, shortened(cover.title, _COVER_LINES * room, 20, BOLD), room, 20, BOLD)
     for name, value in cover.details.items():
         document.text(LEFT, top - 9, name, 9, colour=GREY)
-        top = document.paragraph(LEFT + 25 * mm, top, str(value), room - 25 * mm, 9)
+        top = document.paragraph(LEFT + 25 * mm, top, shortened(str(value), _COVER_LINES * room, 9), room - 25 * mm, 9)
     return min(top, TOP - _LOGO_HEIGHT)
 
 

@@ -22,12 +22,14 @@ _UNITS_PER_SPACING = 100
 # Past these, the page leaves out the details of ordinary trees, and the rows, to stay small enough to mail.
 _DETAILED_TREES, _ROW_VERTICES = 160_000, 200_000
 # The same goes for the imagery of the whole site, and for the close-ups that are added where that is coarse.
-_OVERVIEW_BYTES, _CLOSE_UP_BYTES = 6_000_000, 12_000_000
-# In spacings: a close-up shows a site and the trees around it.
-_CLOSE_UP_REACH = 1.25
-_CLOSE_UP_QUALITY = 55
+_OVERVIEW_BYTES, _CLOSE_UP_BYTES = 6_000_000, 13_000_000
+# In spacings: a close-up shows a site, as far as the trees around it.
+_CLOSE_UP_REACH = 1.0
+_CLOSE_UP_QUALITY = 45
 # JPEG spends almost nothing on a blank square of this size.
 _JPEG_BLOCK_PX = 16
+# In spacings.
+_SAME_POINT, _SAME_SITE, _NEXT_SITE = 0.01, 0.5, 2
 _DETAILS = {
     "id": "Id",
     "block": "Block",
@@ -132,27 +134,31 @@ def _mark(content: Content, mark: Mark, details: pandas.DataFrame, later: tuple[
 
 def _details(content: Content, layer: PointLayer) -> pandas.DataFrame:
     table = pandas.DataFrame(content.table(layer)).reset_index(drop=True)
-    if layer == "changes" and len(table):
-        table = table.assign(**_sites_of_changes(content))
+    table["beside"] = None
+    if layer != "trees" and len(table):
+        table = table.assign(**_place_in_rows(content, layer))
     table["id"] = table["id"].astype("string")  # a script rounds long numbers
     for name in table.columns.intersection(["crown_m", "height_m"]):
         table[name] = table[name].astype(float).round(1)
     return table[[name for name in _DETAILS if name in table]].rename(columns=_DETAILS)
 
 
-def _sites_of_changes(content: Content) -> dict[str, pandas.Series]:
-    """A lost tree has the row and position of the gap that it left. If it left none, it is placed by a neighbour."""
-    sites = pandas.concat([table[["row", "position"]] for table in (content.tables.trees, content.tables.gaps)])
-    in_row = sites["row"].notna().to_numpy()
-    if not in_row.any():
+def _place_in_rows(content: Content, layer: PointLayer) -> dict[str, pandas.Series]:
+    """A lost tree has the row and position of the gap that it left. What is in no row is placed by a neighbour."""
+    trees, gaps = content.tables.trees, content.tables.gaps
+    sites = pandas.concat([trees[["row", "position"]], gaps[["row", "position"]]])
+    in_row = np.flatnonzero(sites["row"].notna())
+    if not len(in_row):
         return {}
-    places = np.r_[content.places["trees"], content.places["gaps"]][in_row]
-    distance_m, nearest = PointSet(places).nearest(content.places["changes"])
-    site = sites[in_row].iloc[nearest].reset_index(drop=True).astype("Int64")
+    places = np.r_[content.places["trees"], content.places["gaps"]]
+    distance_m, nearest = PointSet(places[in_row]).nearest(content.places[layer])
+    site = sites.iloc[in_row[nearest]].reset_index(drop=True).astype("Int64")
     spacings = distance_m / content.mean_spacing_m
-    own, beside = spacings < 1 / 2, spacings < 2
+    left_gap = (in_row[nearest] >= len(trees)) & LOST.selects(content.tables.changes) if layer == "changes" else False
+    own = spacings < np.where(left_gap, _SAME_SITE, _SAME_POINT)
     name = "row " + site["row"].astype("string") + ", position " + site["position"].astype("string")
-    return {"row": site["row"].where(own), "position": site["position"].where(own), "beside": name.where(beside & ~own)}
+    beside = name.where(~own & (spacings < _NEXT_SITE))
+    return {"row": site["row"].where(own), "position": site["position"].where(own), "beside": beside}
 
 
 def map_imagery(content: Content) -> Imagery | None:
