@@ -115,7 +115,7 @@ def decoded(data_url):
 
 
 def details(name, feature):
-    return f"{name}\nId: {feature['id']}\nBlock: {feature['block']}\nRow: {feature['row']}\nPosition: {feature['position']}"
+    return "\n".join([name, *(f"{key.title()}: {feature[key]}" for key in ("id", "block", "row", "position"))])
 
 
 @pytest.mark.parametrize("device", [DESKTOP, PHONE], ids=["desktop", "phone"])

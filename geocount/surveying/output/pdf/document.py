@@ -39,7 +39,8 @@ class Document:
     def __init__(self, cover: Cover) -> None:
         self._file, self._cover = io.BytesIO(), cover
         self._missing: set[str] = set()
-        self.canvas = Canvas(self._file, A4, initialFontName=load_font(REGULAR).fontName)
+        # Or the file would also name Helvetica, which is not embedded. The stubs take this name for a number.
+        self.canvas = Canvas(self._file, A4, initialFontName=load_font(REGULAR).fontName)  # type: ignore[arg-type]
         self.canvas.setTitle(f"{cover.title}: tree survey")
         self.canvas.setAuthor(cover.surveyor or "")
         self.canvas.setSubject(cover.client or "")
@@ -110,7 +111,7 @@ class Document:
 
     def end_page(self) -> None:
         cover = self._cover
-        flown = cover.flight_date and f"flown {cover.flight_date}"
+        flown = f"flown {cover.flight_date}" if cover.flight_date else None
         footer = " · ".join(filter(None, [cover.title, cover.client, cover.surveyor, flown]))
         self.text(LEFT, 10 * mm, footer, 7, colour=GREY, within=WIDTH - 22 * mm)
         self.text(RIGHT, 10 * mm, f"Page {self.canvas.getPageNumber()}", 7, colour=GREY, align="right")

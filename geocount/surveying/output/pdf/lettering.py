@@ -12,6 +12,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 from reportlab.pdfbase import pdfmetrics
 from reportlab.pdfbase.ttfonts import TTFont
 lazy import matplotlib.path
@@ -90,9 +91,10 @@ def outline(text: str, font: str) -> Outline:
     for name, x, y, _ in glyphs:
         vertices, codes = shapes[name]
         if len(vertices):
-            path = matplotlib.path.Path((vertices + (x, y)) / _OUTLINE_SIZE, codes)  # noqa: RUF005
+            placed = np.add(vertices, (x, y)) / _OUTLINE_SIZE
+            path = matplotlib.path.Path(placed, codes)
             operators.append(_operators(path))
-            width = max(width, path.vertices[codes != path.CLOSEPOLY, 0].max())
+            width = max(width, placed[codes != path.CLOSEPOLY, 0].max())
     missing = frozenset(character for character, file in sources.items() if not file and character.isprintable())
     return Outline(" ".join(operators), width, missing)
 
@@ -105,7 +107,8 @@ def _operators(path: matplotlib.path.Path) -> str:
             continue
         points = numbers.reshape(-1, 2)
         if code == path.CURVE3:  # PDF has only cubic curves
-            points = [(at + 2 * points[0]) / 3, (points[1] + 2 * points[0]) / 3, points[1]]
+            control, end = points
+            points = np.array([(at + 2 * control) / 3, (end + 2 * control) / 3, end])
         words += [f"{x:.3f} {y:.3f}" for x, y in points]
         words.append({path.MOVETO: "m", path.LINETO: "l"}.get(code, "c"))
         at = points[-1]

@@ -17,7 +17,7 @@ from geocount.surveying.output.pdf import maps
 from geocount.surveying.output.pdf.document import BOTTOM, GREY, INK, LEFT, RIGHT, TOP, WIDTH, Document
 from geocount.surveying.output.pdf.lettering import BOLD, REGULAR, width_of
 from geocount.surveying.output.pdf.maps import POINTS_PER_M, Frame
-from geocount.surveying.point_set import to_xy
+from geocount.surveying.point_set import to_geometries, to_xy
 
 _MAP_HEIGHT, _MAP_BOTTOM = 186 * mm, 73 * mm
 _KEY_MAP = 24 * mm
@@ -44,20 +44,23 @@ class Sheet:
 
 
 def plan_sheets(content: Content) -> list[Sheet]:
-    blocks, names = content.tables.blocks, pandas.Index(content.tables.blocks["block"])
-    trees_in, gaps_in = (
-        table.groupby(names.get_indexer(table["block"])).indices
-        for table in (content.tables.trees, content.tables.gaps)
-    )
+    blocks = content.tables.blocks
+    trees_in, gaps_in = (_members(table, blocks) for table in (content.tables.trees, content.tables.gaps))
     own_spacing_m = np.sqrt((blocks["spacing_m"] * blocks["row_spacing_m"]).to_numpy(float, na_value=np.nan))
-    spacing_m = np.where(own_spacing_m > 0, own_spacing_m, content.mean_spacing_m)
     sheets = []
-    for block, gaps in gaps_in.items():
-        trees = content.places["trees"][trees_in.get(block, [])]
-        own_m = spacing_m[block] if block >= 0 else content.mean_spacing_m
-        parts = _frames(trees, content.places["gaps"][gaps], own_m)
-        sheets += [Sheet(block, frame, gaps[own], part, len(parts)) for part, (frame, own) in enumerate(parts, 1)]
+    for block, (trees, gaps) in enumerate(zip(trees_in, gaps_in, strict=True), -1):
+        if len(gaps):
+            spacing_m = own_spacing_m[block] if block >= 0 and own_spacing_m[block] > 0 else content.mean_spacing_m
+            parts = _frames(content.places["trees"][trees], content.places["gaps"][gaps], spacing_m)
+            sheets += [Sheet(block, frame, gaps[own], part, len(parts)) for part, (frame, own) in enumerate(parts, 1)]
     return sheets
+
+
+def _members(table: pandas.DataFrame, blocks: pandas.DataFrame) -> list[Array]:
+    """The rows of `table` that are in no block, and then those of each block."""
+    block = pandas.Index(blocks["block"]).get_indexer(pandas.Index(table["block"]))
+    order = np.argsort(block, kind="stable")
+    return np.split(order, np.searchsorted(block[order], np.arange(len(blocks))))
 
 
 def _frames(trees: Array, gaps: Array, spacing_m: float) -> list[tuple[Frame, Array]]:
@@ -94,7 +97,7 @@ class SheetWriter:
         self._gap_rows = gaps["row"].fillna(0).to_numpy(int)
         self._blocks = content.tables.blocks.drop(columns="geometry").to_dict("records")
         self._edges = shapely.STRtree(shapely.boundary(content.block_shapes))
-        self._trees = shapely.STRtree(shapely.points(to_xy(content.places["trees"])))
+        self._trees = shapely.STRtree(to_geometries(content.places["trees"]))
         self._level = content.basemap.finest_level(_IMAGERY_BYTES) if content.basemap else 0
         self._row_lines = dict(zip(content.tables.rows["row"].tolist(), content.row_lines, strict=True))
         first = (trees["position"] == 1).fillna(False).to_numpy(bool)
@@ -171,7 +174,8 @@ class SheetWriter:
             self._label(room, x, y, name, "#ffffff", "#000000")
         for row in filter(self._first_trees.__contains__, rows.tolist()):
             if sheet.frame.shows(start := np.array(self._first_trees[row])):
-                self._label(room, *sheet.frame.to_page(start).tolist(), f"R{row}", INK, "#ffffff", below=True)
+                x, y = sheet.frame.to_page(start)
+                self._label(room, x, y, f"R{row}", INK, "#ffffff", below=True)
 
     def _label(self, room: _Room, x: float, y: float, text: str, paper: str, ink: str, *, below: bool = False) -> None:
         width, height, clear = width_of(text, _LABEL_SIZE) + 2, _LABEL_SIZE + 1.5, 1.6 * mm

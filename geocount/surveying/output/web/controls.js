@@ -115,7 +115,7 @@ canvas.onpointermove = (event) => {
     const apart = ([fromX, fromY]) => Math.hypot(fromX - other[0], fromY - other[1]) || 1;
     pan((x - last[0]) / 2, (y - last[1]) / 2);
     zoom(apart([x, y]) / apart(last), (x + other[0]) / 2, (y + other[1]) / 2);
-  } else if (event.pointerType !== "touch" || Math.abs(x - last[0]) > Math.abs(y - last[1]) || !fitted) {
+  } else if (event.pointerType !== "touch") {
     pan(x - last[0], y - last[1]);
   }
 };

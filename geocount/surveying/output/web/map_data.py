@@ -127,7 +127,7 @@ def _mark(content: Content, mark: Mark, details: pandas.DataFrame, later: tuple[
         "visited": mark.layer != "trees",
         "count": count,
         "xy": _flat(content, content.places[mark.layer][drawn]),
-        "details": {name: own[name].to_numpy(object, na_value=None).tolist() for name in own},
+        "details": {name: own[name].astype(object).where(own[name].notna(), None).tolist() for name in own},
         "parts": [part for part in parts if part["count"]],
     }
 
@@ -191,7 +191,8 @@ def _close_ups(content: Content, basemap: Basemap) -> tuple[dict[TileKey, bytes]
             for key in basemap.keys_within(0, around):
                 sites_in[key].append(site)
 
-    tiles, spent_bytes = {}, 0
+    tiles: dict[TileKey, bytes] = {}
+    spent_bytes = 0
     reach_px = reach_m / basemap.pixel_m + 1
     for key, sites in sites_in.items():
         whole = decode(basemap.levels[0][key])
