@@ -49,5 +49,6 @@ job = QgsMapRendererSequentialJob(settings)
 job.start()
 job.waitForFinished()
 job.renderedImage().save(sys.argv[2])
+seen["labels"] = [label.labelText for label in job.takeLabelingResults().labelsWithinRect(settings.visibleExtent())]
 print(json.dumps(seen), flush=True)
 os._exit(0)  # QGIS can crash while Python tears it down

@@ -214,6 +214,7 @@ def test_the_project_opens_elsewhere_in_qgis_and_its_ticks_are_kept(estate, qgis
     seen = json.loads(done.stdout)
     assert (seen["title"], seen["crs"]) == (COVER["title"], CRS)
     assert seen["valid"] == dict.fromkeys(("gaps", "changes", "audit", "trees", "rows", "blocks", "imagery"), True)
+    assert len(set(seen["labels"]) & set(gap_names(result.gaps))) > 0.8 * len(result.gaps)
     assert seen["forms"]["gaps"][:2] == ["Replanted", "Note"]
     gaps, plots = (geopandas.read_file(folder / "survey.gpkg", layer=layer) for layer in ("gaps", "audit"))
     assert gaps["replanted"].tolist() == gaps["replanted_on"].notna().tolist() == [True] + [False] * (len(gaps) - 1)

@@ -4,14 +4,10 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
-from geopandas import GeoDataFrame
-
 from geocount.errors import OutputError
 from geocount.files import check_writable, content_sha256, remove_output, set_aside, vouch_for, write_output
 from geocount.progress import Progress
-from geocount.raster.grid import on_earth
 from geocount.surveying.findings import Findings
-from geocount.surveying.output import styles as old_styles
 from geocount.surveying.output.basemap import make_basemap
 from geocount.surveying.output.content import Content
 from geocount.surveying.output.cover import Cover
@@ -98,7 +94,7 @@ def _write_layers(content: Content, folder: Path, inputs: list[str]) -> Path | N
         check_output(path, overwrite=True)
         backup = set_aside(path)
     frames = vars(content.tables) | {"gaps": with_crew_columns(content.tables.gaps)}
-    styles = layer_styles(content.mean_spacing_m)
+    styles = layer_styles(content)
     layers = {
         name: StyledLayer(frame, _GEOMETRY.get(name, "Point"), styles[name].qml) for name, frame in frames.items()
     }
@@ -110,35 +106,3 @@ def _vouch_for_old_layers(folder: Path) -> None:
     with suppress(OSError, ValueError, LookupError, TypeError):
         if json.loads((folder / SUMMARY).read_bytes())["layers_sha256"] == content_sha256(folder / LAYERS):
             vouch_for(folder / LAYERS)
-
-
-def write_survey(
-    folder: Path, found: Findings, tables: Tables, record: Record, report: str, inputs: list[str]
-) -> Path | None:
-    """Returns where the old layers went, if they were kept."""
-    path, styles, backup = folder / LAYERS, old_styles.layer_styles(), None
-    _vouch_for_old_layers(folder)
-    if path.exists() and any(Path(name).exists() and path.samefile(name) for name in inputs):
-        check_output(path, overwrite=True)
-        backup = set_aside(path)
-    layers = {
-        name: StyledLayer(frame, _GEOMETRY.get(name, "Point"), styles[name]) for name, frame in vars(tables).items()
-    }
-    backup = write_layers(layers, path, record) or backup
-    write_table(tables.blocks.drop(columns="geometry"), folder / TABLE)
-    if on_earth(found.plane.crs):
-        write_layer(_waypoints(tables.gaps), folder / GPX)
-    else:
-        remove_output(folder / GPX)
-    write_density(found, folder / DENSITY)
-    write_output(folder / REPORT, report.encode())
-    write_output(folder / SUMMARY, json.dumps(record["survey"], indent=2).encode())
-    return backup
-
-
-def _waypoints(gaps: GeoDataFrame) -> GeoDataFrame:
-    """A handheld GPS shows few characters of a name, so the block goes in the description."""
-    name = "R" + gaps["row"].astype("string") + "-" + gaps["position"].astype("string")
-    block = ("Block " + gaps["block"].str.replace(r"[\x00-\x1f]", " ", regex=True)).fillna("No block")
-    doubt = gaps["confirmed"].map({False: "; may hold a tree"}).astype("string").fillna("")
-    return gaps[["geometry"]].assign(name=name, desc=block + doubt)

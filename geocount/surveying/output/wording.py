@@ -100,7 +100,6 @@ def figures(content: Content) -> list[Figure]:
     shown += _planting(summary)
     if crowns and crowns["median_m"]:
         shown.append(Figure("Median crown", crowns["median_m"], "m", 1))
-    if crowns:
         shown.append(Figure("Weak trees", crowns["weak"], note="far below their neighbours"))
     if summary["height_m"] is not None:
         shown.append(Figure("Median height", summary["height_m"], "m", 1))

@@ -13,7 +13,7 @@ from geocount.files import replacing, unwritable
 from geocount.raster.grid import horizontal
 from geocount.surveying.output.basemap import TILE_PX, Basemap
 from geocount.surveying.output.content import Content
-from geocount.surveying.output.qgis.styles import Style, layer_styles
+from geocount.surveying.output.qgis.styles import Style, layer_styles, scale_for
 from geocount.surveying.output.text import render
 from geocount.surveying.output.waypoints import zipped
 from geocount.surveying.plane import Plane
@@ -35,8 +35,8 @@ class _Layer(NamedTuple):
 
 def make_project(content: Content, layers_file: str, imagery_file: str) -> bytes:
     """The two files are those beside the project."""
-    plane, styles = content.plane, layer_styles(content.mean_spacing_m)
-    trees_scale = round(1000 * content.mean_spacing_m / _SHOWN_SPACING_MM)
+    plane, styles = content.plane, layer_styles(content)
+    trees_scale = scale_for(content, _SHOWN_SPACING_MM)
     layers = [
         _Layer(name, styles[name], name not in _HIDDEN, name in _EDITED, trees_scale if name == "trees" else 0)
         for name in _TOP_TO_BOTTOM

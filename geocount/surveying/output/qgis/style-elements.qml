@@ -27,8 +27,9 @@
       <text-style fieldName="{{ style.label }}" isExpression="1" fontSize="9" fontWeight="75" textColor="0,0,0,255" textOpacity="1">
         <text-buffer bufferDraw="1" bufferSize="0.8" bufferColor="255,255,255,255" bufferOpacity="1"/>
       </text-style>
-      <placement placement="0" dist="{{ 2 if style.kind == 'Marker' else 0 }}" distUnits="MM" centroidInside="1" fitInPolygonOnly="0"/>
-      <rendering drawLabels="1" scaleVisibility="{{ 1 if style.label_scale else 0 }}" scaleMin="0" scaleMax="{{ style.label_scale }}"/>
+      <placement placement="0" priority="5" dist="{{ 2 if style.kind == 'Marker' else 0 }}" distUnits="MM" centroidInside="1" fitInPolygonOnly="0"/>
+      {#- As obstacles, the blocks would keep every label off the gaps inside them. #}
+      <rendering drawLabels="1" obstacle="0" scaleVisibility="{{ 1 if style.label_scale else 0 }}" scaleMin="0" scaleMax="{{ style.label_scale }}"/>
     </settings>
   </labeling>
   {%- endif %}

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 import pandas
 from geopandas import GeoDataFrame
 
+from geocount.surveying.output.content import Content
 from geocount.surveying.output.marks import COLOURS, GAPS, LOST, NEW, TREES, Mark
 from geocount.surveying.output.text import render
 
@@ -68,8 +69,13 @@ def with_crew_columns(gaps: GeoDataFrame) -> GeoDataFrame:
     return gaps.assign(replanted=False, replanted_on=blank, note=blank)
 
 
-def layer_styles(mean_spacing_m: float) -> dict[str, Style]:
-    label_scale = round(1000 * mean_spacing_m / _LABELLED_SPACING_MM)
+def scale_for(content: Content, spacing_mm: float) -> int:
+    """The scale at which trees are this far apart on the screen, or 0 where QGIS could not tell a map's scale."""
+    return round(1000 * content.mean_spacing_m / spacing_mm) if content.on_earth else 0
+
+
+def layer_styles(content: Content) -> dict[str, Style]:
+    label_scale = scale_for(content, _LABELLED_SPACING_MM)
     replanted = _marker("Replanted", "replanted", COLOURS["replanted"], "square", 2.8)
     unseen = _marker("Seen by one survey", "status = 'unseen'", COLOURS["unseen"], "square", 1.4)
     plots = [
