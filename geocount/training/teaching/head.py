@@ -18,7 +18,7 @@ from geocount.training.hyperparameters import Hyperparameters
 
 _BATCH = 6
 # A new classifier starts from nothing, so it learns this many times as fast as the rest.
-_RATE, _CLASSIFIER_GAIN = 1e-3, 25
+_RATE, _CLASSIFIER_GAIN = 1e-3, 50
 
 type Weights = dict[str, Tensor]
 

@@ -40,7 +40,7 @@ from geocount.training.teaching.pieces import FOLDS, middle_of
 _CROPS, _VIEWS = 84, 40
 _FEWEST_CROPS_EACH = 3
 # Steps for each fold: for up to this many labels, and rising with the square root of more. New classes need more.
-_STEPS, _USUAL_LABELS, _STEPS_FOR_CLASSES = 40, 200, 1.5
+_STEPS, _USUAL_LABELS, _STEPS_FOR_CLASSES = 40, 200, 2.25
 # A point of the starting model's, beside a piece, is another tree if it is this many spacings from every label.
 _OTHER_TREE_SPACINGS = 0.5
 # Errors come in clumps, so in choosing the threshold a label counts as this share of an independent one.
