@@ -142,17 +142,17 @@ class ScaleCounter:
 
         own = mask & self.own & cells.imaged
         at = cells.of(trees.xy)
-        count, borderline_count = (
+        totals = [
             np.bincount(cells.blocks[at][own[at] & which], minlength=len(block_threshold))
-            for which in (counts, borderline)
-        )
+            for which in (counts, borderline, counts & self.searcher.cut_by_frame(trees))
+        ]
         regions = [
             Region(
                 polygons(shape),
                 model,
                 self.scale.resolution,
                 float(block_threshold[block]),
-                Evidence(int(count[block]), int(borderline_count[block]), *(float(column[block]) for column in tally)),
+                Evidence(*(int(total[block]) for total in totals), *(float(column[block]) for column in tally)),
             )
             for block, shape in cells.block_shapes(own).items()
         ]

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 _FEWEST_TREES = 20
 # Scores this near the threshold could as well have fallen on its other side.
 BORDERLINE = 0.15
-# A count is doubtful past this share of trees that the second opinion disputes, or past this share of borderline ones.
-_MOST_DISPUTED = 0.15
-_MOST_BORDERLINE = 0.3
+# A count is doubtful past any of these shares of its trees: those that the second opinion disputes, the borderline
+# ones, and those that a loose picture's frame cuts.
+_MOST_DISPUTED, _MOST_BORDERLINE, _MOST_CUT = 0.1, 0.14, 0.33
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,7 @@ class Evidence:
 
     count: int = 0
     borderline: int = 0
+    cut: int = 0
     ours: float = 0
     theirs: float = 0
     paired: float = 0
@@ -60,4 +61,6 @@ class Evidence:
             return "a second look puts the trees in other places, as where crowns have merged"
         if self.borderline > _MOST_BORDERLINE * self.count:
             return "many points are faint, and may or may not be trees"
+        if self.cut > _MOST_CUT * self.count:
+            return "the picture is so small that its frame cuts many of the crowns"
         return None

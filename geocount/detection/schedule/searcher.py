@@ -11,7 +11,7 @@ import numpy as np
 import shapely
 
 from geocount import __version__
-from geocount.arrays import Array
+from geocount.arrays import Array, Mask
 from geocount.detection.schedule.journal import Journal
 from geocount.detection.schedule.runner import Runner
 from geocount.detection.schedule.search import UPRIGHT, Found, Orientation, Task, joined, tiling_for
@@ -171,6 +171,13 @@ class Searcher:
                 bounds = np.multiply(tile.core, np.tile(pixel, 2))
                 windows[tile.core] = Window(bounds, self._placed(trees, resolution), imaged_px * float(pixel.prod()))
         return [windows[core] for core in cores]
+
+    def cut_by_frame(self, trees: Detections) -> Mask:
+        """Which are crowns that only a loose picture counts, or may count."""
+        grid = self.mosaic.grid
+        to_frame_px = np.minimum(trees.xy, grid.box[2:] - trees.xy).min(axis=1)
+        cut: Mask = (to_frame_px < trees.crown / 2) & (grid.pixel_m is None)
+        return cut
 
     def finish(self) -> None:
         self._advance(self.work)
