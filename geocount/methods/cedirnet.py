@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from geocount.arrays import Array
 from geocount.errors import InputError
-from geocount.methods import Peaks, Truth
 from geocount.methods.directions import balanced_weights, centre_map, nearest
 from geocount.methods.encoders import build_encoder
 from geocount.methods.localizer import (
@@ -23,6 +22,8 @@ from geocount.methods.localizer import (
     start_glorot,
 )
 from geocount.methods.options import CeDiRNetOptions
+from geocount.methods.peaks import Peaks
+from geocount.methods.truth import Truth
 
 _FINE_TUNING_WEIGHT = 0.1
 

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from geocount.arrays import Array
-from geocount.methods import Peaks, Truth
 from geocount.methods.encoders import build_encoder
 from geocount.methods.localizer import focal_errors, normed
 from geocount.methods.options import CenterNetOptions
-from geocount.methods.peaks import window_maxima
+from geocount.methods.peaks import Peaks, window_maxima
+from geocount.methods.truth import Truth
 
 _STRIDE_PX = 4
 _WIDTH = 256

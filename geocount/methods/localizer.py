@@ -9,8 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from geocount.errors import InputError, reason
-from geocount.methods import Peaks
-from geocount.methods.peaks import convergence, window_maxima
+from geocount.methods.peaks import Peaks, convergence, window_maxima
 
 FAINTEST_PEAK = 0.1
 _FOREGROUND_WEIGHT = 50

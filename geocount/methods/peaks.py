@@ -3,12 +3,36 @@
 import math
 from functools import reduce
 from itertools import product
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from geocount.methods import Peaks
+from geocount.points.detections import Detections
+
+
+class Peaks(NamedTuple):
+    """A batch's `Detections`, still on their device. `image` is each one's place in the batch."""
+
+    image: Tensor
+    xy: Tensor
+    score: Tensor
+    crown: Tensor | None = None
+    class_chances: Tensor | None = None
+
+    def only(self, which: Tensor) -> Peaks:
+        (indices,) = which.nonzero(as_tuple=True)
+        return Peaks._make(None if column is None else column[indices] for column in self)
+
+    def by_image(self, image_count: int) -> list[Detections]:
+        crown, class_chances = (
+            None if each is None else each.numpy(force=True) for each in (self.crown, self.class_chances)
+        )
+        found = Detections.of(self.xy.numpy(force=True), self.score.numpy(force=True), crown, class_chances)
+        image = self.image.numpy(force=True)
+        return [found[image == number] for number in range(image_count)]
+
 
 Cells = tuple[Tensor, Tensor, Tensor]
 

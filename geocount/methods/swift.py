@@ -13,10 +13,19 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from geocount.arrays import Array
-from geocount.methods import Peaks, Truth
 from geocount.methods.encoders import build_encoder, without_global_gates
 from geocount.methods.options import TOKEN_WIDTH, SwiftOptions
-from geocount.methods.peaks import cells_of, convergence, find_peaks, smooth, tops_all_within, values_at, weighted_sums
+from geocount.methods.peaks import (
+    Peaks,
+    cells_of,
+    convergence,
+    find_peaks,
+    smooth,
+    tops_all_within,
+    values_at,
+    weighted_sums,
+)
+from geocount.methods.truth import Truth
 
 _STRIDE_PX = 2
 _WIDTH = 48

@@ -12,10 +12,11 @@ from torch.utils.checkpoint import checkpoint
 
 from geocount.arrays import FILL, Array
 from geocount.errors import InputError
-from geocount.methods import Peaks, Truth
 from geocount.methods.directions import nearest
 from geocount.methods.mixtures import locations
 from geocount.methods.options import WhdOptions
+from geocount.methods.peaks import Peaks
+from geocount.methods.truth import Truth
 
 _EPSILON = 1e-6
 # Distances from pixels to labels that are held at once.

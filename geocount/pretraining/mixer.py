@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from geocount.arrays import FILL, Array
-from geocount.methods import Truth
+from geocount.methods.truth import Truth
 from geocount.model.card import Card
 from geocount.model.network import method_of
 from geocount.pretraining.looks import disguise, with_grain_of

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 
 from geocount.arrays import Array
 from geocount.evaluation.metrics import rates
-from geocount.methods import Peaks
 from geocount.methods.localizer import FAINTEST_PEAK, FOCAL_BALANCE, Hourglass, centres_of, focal_errors, l1_errors
+from geocount.methods.peaks import Peaks
 from geocount.model.network import compute
 from geocount.points.matching import match
 from geocount.synthetic.fields import Field

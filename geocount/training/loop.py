@@ -20,7 +20,7 @@ from torch import Tensor, nn
 from geocount.engines.devices import fast_dtype
 from geocount.errors import GeocountError
 from geocount.files import write_bytes
-from geocount.methods import Peaks
+from geocount.methods.peaks import Peaks
 from geocount.training.data.passes import Passes, Sample
 from geocount.training.hyperparameters import Hyperparameters
 from geocount.training.result import Epoch

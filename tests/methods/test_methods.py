@@ -12,10 +12,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import geocount
-from geocount.methods import Truth, get_method, whd
+from geocount.methods import get_method, whd
 from geocount.methods.directions import centre_map, nearest
 from geocount.methods.localizer import Hourglass, bundled_weights, centres_of, focal_errors, handcrafted
 from geocount.methods.mixtures import beta_cut, kept_pixels, locations
+from geocount.methods.truth import Truth
 from geocount.model.file import load_model
 from geocount.synthetic.fields import blot, rectangles, training_field, true_field
 from geocount.synthetic.files import save_plantation

@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 from safetensors.numpy import save
 
 import geocount
-from geocount.methods import Truth, get_method
+from geocount.methods import get_method
 from geocount.methods.peaks import convergence, find_peaks
+from geocount.methods.truth import Truth
 from geocount.model.file import SHIPPED, load_model, pack_model
 from geocount.model.network import adapted, load_network
 from geocount.points.matching import match

@@ -63,6 +63,8 @@ class Ladder:
 
     def nearest(self, resolution: float) -> float:
         steps = round(_STEPS_AN_OCTAVE * math.log2(resolution / self.usual))
+        if abs(steps) == 1:  # too near to matter, and the usual one has been sampled already
+            steps = 0
         return max(self.finest, min(self.usual * 2 ** (steps / _STEPS_AN_OCTAVE), self.coarsest))
 
 

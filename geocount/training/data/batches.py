@@ -9,8 +9,9 @@ from torch import Tensor, nn
 
 from geocount.arrays import Array
 from geocount.engines.devices import fast_dtype
-from geocount.methods import Method, Truth
+from geocount.methods import Method
 from geocount.methods.swift import CLASSES, CROWN
+from geocount.methods.truth import Truth
 from geocount.model.card import Card
 from geocount.model.file import Model
 from geocount.model.network import forward

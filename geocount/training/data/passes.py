@@ -9,7 +9,7 @@ lazy import torch
 lazy from torch import Tensor
 
 from geocount.arrays import Array, Mask
-from geocount.methods import Truth
+from geocount.methods.truth import Truth
 from geocount.points.matching import match
 
 # As published: how many standard deviations above the mean a hard sample lies, and the distance at which a point hits.

@@ -8,7 +8,7 @@ import numpy as np
 import shapely
 
 from geocount.arrays import FILL, Array
-from geocount.methods import Truth
+from geocount.methods.truth import Truth
 from geocount.model.card import Card
 from geocount.points.matching import index
 from geocount.raster.grid import Box
