@@ -167,7 +167,7 @@ def pictures() -> None:
         weak = result.trees[(result.trees["small_crown"] | result.trees["low_vigour"]).fillna(False)]
         for kind, places in (("gaps", confirmed), ("weak", weak)):
             if len(places):
-                sample = places.sample(min(len(places), 40), random_state=FIRST_SEED)
+                sample = places.sample(min(len(places), 40), random_state=FIRST_SEED + 1)
                 cv2.imwrite(WORK / f"{name}-{kind}.png", contact_sheet(raster, sample))
         counts = len(result.trees), len(result.rows), (result.rows["count"] < 2).sum(), len(result.gaps)
         row(name, *(f"{count:,}" for count in (*counts, len(confirmed), len(weak))), WORK / f"{name}-*.png")
@@ -208,7 +208,7 @@ def change() -> None:
 
 
 def felled() -> None:
-    modes = ("TreeLayer alone", "`--raster`", "Both rasters")
+    modes = ("Points alone", "`--raster`", "Both rasters")
     header("Two detect runs, 2% felled", *(f"{mode}: precision, recall" for mode in modes))
     pooled = {mode: [] for mode in modes}
     for name, choices in SCENES.items():

@@ -84,6 +84,8 @@ def describe(summary: Summary) -> list[str]:
         )
     if summary["gaps_confirmed"] not in (None, summary["gaps"]):
         lines.append(f"Gaps: the imagery confirms {summary['gaps_confirmed']:,}; look at the rest before planting")
+    if summary["gaps"] and summary["gaps_confirmed"] is None:
+        lines.append("Gaps: unconfirmed without --raster; on uneven ground, many will be tracks or wide spacing")
     if summary["irregular"] and summary["gaps"] is not None:
         lines.append(f"Irregular: {summary['irregular']:,} trees in no pattern; no gaps are marked among them")
     if summary["height_m"] is not None:

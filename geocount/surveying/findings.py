@@ -159,7 +159,14 @@ def find(plane: Plane, now: Flight, then: Flight | None, site: Site, progress: P
         crown_m=crown_m,
         crowns_given=crowns_given,
         height_m=height_m,
-        weak=weak_trees(trees, pattern.stocked, ground, crown_m, imagery, crowns_given=crowns_given),
+        weak=weak_trees(
+            trees,
+            pattern.stocked & _among_own_class(now.layer, trees),
+            ground,
+            crown_m,
+            imagery,
+            crowns_given=crowns_given,
+        ),
         imagery=imagery,
         changes=changes,
     )
@@ -190,6 +197,15 @@ def _given_crowns_m(layer: TreeLayer) -> Array:
     measured_before = (layer.record.get("survey", {}).get("crowns") or {}).get("source", "imagery") == "imagery"
     usable = given.sum() >= _LEAST_WITH_CROWNS * len(layer) and not ("survey" in layer.record and measured_before)
     return np.where(given & usable, crown_m, np.nan)
+
+
+def _among_own_class(layer: TreeLayer, trees: PointSet) -> Mask:
+    """A bush among palms is no weak palm."""
+    if layer.classes is None or len(trees) < 2:
+        return np.ones(len(trees), bool)
+    code = layer.classes.str.casefold().factorize()[0]
+    among_own: Mask = (code[trees.neighbours] == code[:, None]).mean(axis=1) >= 0.5
+    return among_own
 
 
 def _view(

@@ -9,7 +9,7 @@ from shapely.geometry.base import BaseGeometry
 
 from geocount.arrays import Array
 from geocount.errors import InputError
-from geocount.raster.grid import LON_LAT, on_earth, reproject
+from geocount.raster.grid import LON_LAT, Grid, on_earth, reproject
 from geocount.surveying.point_set import to_places, to_xy
 
 _CENTRE_SAMPLES = 1000
@@ -46,6 +46,16 @@ class Plane:
 
     def points(self, places: Array, crs: str | None = None) -> Array:
         return reproject(to_xy(places) / self.unit_m, self.local, crs or self.crs)
+
+    def pixels(self, places: Array, grid: Grid) -> Array:
+        """NaN for places far off the grid, so that many rasters do not each convert every place."""
+        # Twice the radius leaves room for edges that the projection bends. Corners that it cannot reach say nothing.
+        with np.errstate(invalid="ignore"):
+            corners = self.places(grid.to_map(grid.corners_px), grid.crs)
+            near = ~(np.abs(places - corners.mean()) > 2 * np.abs(corners - corners.mean()).max())
+        points_px = np.full((len(places), 2), np.nan)
+        points_px[near] = grid.to_pixels(self.points(places[near], grid.crs))
+        return points_px
 
     def shapes_from[S: (BaseGeometry, Array)](self, shapes: S, crs: str | None = None) -> S:
         fine = shapely.segmentize(shapes, np.maximum(shapely.length(shapes) / _OUTLINE_PIECES, 1e-9))

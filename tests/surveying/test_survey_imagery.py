@@ -93,3 +93,5 @@ def test_the_detectors_crowns_are_used_as_they_are():
     assert "input_crown_m" not in result.trees
     assert np.flatnonzero(result.trees["small_crown"]).tolist() == [small]
     assert geocount.survey(result.trees).summary["crowns"] == result.summary["crowns"]
+    classes = {"class": np.where(crown_m == 4, "other", "palm")}
+    assert not geocount.survey(as_layer(STAND.trees, crown_m=crown_m, **classes)).trees["small_crown"].any()

@@ -166,7 +166,7 @@ def _windows(headers: list[Header], plane: Plane, trees: PointSet) -> Iterator[_
         plane.check_holds(source.name, grid.crs)
         if grid.pixel_m is None:
             raise RasterError(source, "has no scale; pass --pixel-size, such as 10cm.")
-        trees_px = grid.to_pixels(plane.points(trees.places, grid.crs))
+        trees_px = plane.pixels(trees.places, grid)
         shown = np.flatnonzero(grid.box.holds(trees_px))
         spacing_px = trees.mean_spacing_m / np.array(grid.pixel_m)
         pixel_m = max(min(grid.pixel_m), trees.mean_spacing_m / _PIXELS_PER_SPACING)

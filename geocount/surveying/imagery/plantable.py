@@ -13,14 +13,16 @@ from geocount.surveying.point_set import MAD_TO_DEVIATION
 _ON_BARE, _BESIDE_BARE = 0.3, 0.08
 # With this share it holds no tree, whatever its likeness to one, which means little for what was never an example.
 _WHOLLY_BARE = 0.7
-# In spacings. Bare ground this long is a road, a yard or water. Down to the second it may be, or be a few lost trees.
-_ROAD_LENGTH, _DOUBTFUL_LENGTH = 5.0, 2.4
+# In spacings. Bare ground this long is a road, a yard or water. Down to the second it may be a glimpse of one.
+_ROAD_LENGTH, _DOUBTFUL_LENGTH = 5.0, 1.8
 # Crowns this wide, in spacings, close over ground that has no room for a tree.
 _CLOSED_CANOPY = 0.85
 # A site with less open ground than this is under the canopy, and one with more than the second is a clear opening.
 _COVERED, _OPENING = 0.6, 0.85
 # In spacings: grass can look like canopy, but no crown reaches a site this far from every tree.
 _OUT_OF_REACH = 0.97
+# The logarithm of a site's brightness over the crowns'. A darker hole in the canopy does not show its ground.
+_SHADED = 0.0
 # Under a closed canopy, this much likeness to a tree is more than the meeting of other trees' crowns has.
 _HINT_OF_TREE = 0.22
 # A site with this share of lush growth has a bush or another kind of tree on it.
@@ -45,10 +47,13 @@ def judge_sites(evidence: SiteEvidence) -> tuple[Mask, Mask]:
     no_tree = likeness <= NO_TREE
     road = (surface["bare"] >= _ON_BARE) & (surface["length"] >= _ROAD_LENGTH)
     perhaps_road = (surface["bare"] >= _BESIDE_BARE) & (surface["length"] >= _DOUBTFUL_LENGTH)
-    in_reach = (evidence.crown >= _CLOSED_CANOPY) & (evidence.clearance < _OUT_OF_REACH)
+    closed = evidence.crown >= _CLOSED_CANOPY
+    in_reach = closed & (evidence.clearance < _OUT_OF_REACH)
     covered = in_reach & (surface["open"] < _COVERED)
     no_room = covered & ~evidence.tidy & (likeness < _HINT_OF_TREE)
-    clear = no_tree & ~perhaps_road & ~(in_reach & (surface["open"] < _OPENING)) & ~(surface["lush"] >= _OVERGROWN)
+    shaded = closed & (surface["measures"][:, 0] < _SHADED)
+    narrow = shaded | (in_reach & (surface["open"] < _OPENING))
+    clear = no_tree & ~perhaps_road & ~narrow & ~(surface["lush"] >= _OVERGROWN)
     treeless = no_tree | (surface["bare"] >= _WHOLLY_BARE)
     return (road & treeless) | no_room, clear & ~_odd(surface, clear)
 

@@ -19,7 +19,6 @@ from geocount.progress import Progress
 from geocount.raster.bands import RGB, name_bands
 from geocount.raster.batch import Batch
 from geocount.raster.collar import without_specks
-from geocount.raster.grid import Grid
 from geocount.raster.header import read_header
 from geocount.raster.mosaic import Mosaic
 from geocount.raster.radiometry import sample
@@ -128,12 +127,8 @@ def scan(
 def check_shows(mosaics: list[Mosaic], plane: Plane, trees: PointSet, name: str) -> None:
     for mosaic in mosaics:
         plane.check_holds(mosaic.header.source.name, mosaic.grid.crs)
-    if len(trees) and not any(m.grid.box.holds(_to_pixels(m.grid, plane, trees.places)).any() for m in mosaics):
+    if len(trees) and not any(m.grid.box.holds(plane.pixels(trees.places, m.grid)).any() for m in mosaics):
         raise InputError(f"None of the points in {name} falls on {mosaics[0].header.source.name}; check both in QGIS.")
-
-
-def _to_pixels(grid: Grid, plane: Plane, places: Array) -> Array:
-    return grid.to_pixels(plane.points(places, grid.crs))
 
 
 def _working_image(mosaic: Mosaic, mean_spacing_m: float) -> Resampled:
@@ -172,9 +167,8 @@ class _ChunkReader:
         self._image, self._mosaic, self._plane = image, mosaic, plane
         self._pixel_m = image.grid.resolution_m or 1.0
         self._spacing_px = trees.mean_spacing_m / self._pixel_m
-        self._trees, self._probes, self._sites = (
-            _to_pixels(image.grid, plane, p) for p in (trees.places, probes, sites)
-        )
+        self._trees = plane.pixels(trees.places, image.grid)
+        self._probes, self._sites = plane.pixels(probes, image.grid), plane.pixels(sites, image.grid)
         self._given_px = None if crown_m is None or np.isnan(crown_m).all() else crown_m / self._pixel_m
         self._measures_trees = self._given_px is not None or (crown_m is not None and len(trees) >= _FEWEST_FOR_CROWNS)
 
