@@ -196,11 +196,24 @@ class Survey(Algorithm):
         self.add(_raster("RASTER", "Orthomosaic"))
         self.add(_layer("BLOCKS", "Blocks", [_POLYGONS]))
         self.add(_column("BLOCK_NAME", "Column that names the blocks", "BLOCKS"))
+        self.add(_layer("EXCLUDE", "Roads and buildings, where no gap is marked", [_LINES, _POLYGONS]))
         self.add(_layer("PREVIOUS", "An earlier survey's trees", _TREES))
         self.add(_raster("PREVIOUS_RASTER", "Its orthomosaic"))
-        self.add(_layer("CHECKED", "Trees as corrected in the audit plots", [_POINTS]), advanced=True)
-        self.add(_number("AUDIT_PLOTS", "How many audit plots", _WHOLE, 1, 10**4), advanced=True)
-        self.add(_text("TITLE", "Title of the report"), advanced=True)
+        for parameter in (
+            _text("CLASS", "Only this class, such as palm"),
+            _text("SPACING", "Distance between trees in a row, such as 9m"),
+            _number("ROW_DIRECTION", "Bearing of the rows, in degrees from north", _DECIMAL, 0, 360),
+            _raster("HEIGHTS", "Surface or canopy height model"),
+            _raster("TERRAIN", "Terrain model"),
+            _layer("CHECKED", "Trees as corrected in the audit plots", [_POINTS]),
+            _number("AUDIT_PLOTS", "How many audit plots", _WHOLE, 1, 10**4),
+            _text("TITLE", "Title of the reports"),
+            _text("CLIENT", "Client"),
+            _text("SURVEYOR", "Surveyor"),
+            _text("FLIGHT_DATE", "Flight date, such as 2026-05-31"),
+            QgsProcessingParameterFile("LOGO", "Logo", optional=True, fileFilter="Pictures (*.png *.jpg *.jpeg)"),
+        ):
+            self.add(parameter, advanced=True)
         _add_imagery(self)
         self.add(QgsProcessingParameterFolderDestination("OUTPUT", "Folder for the survey"))
         for name, kind in (("Blocks", _POLYGONS), ("Rows", _LINES), ("Gaps", _POINTS), ("Trees", _POINTS)):

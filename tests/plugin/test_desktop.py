@@ -37,6 +37,10 @@ def test_count_review_and_teach(desktop, raster):
     desktop.call("panel.count_review_and_teach", raster=raster)
 
 
+def test_survey_and_audit(desktop, raster):
+    desktop.call("panel.survey_and_audit", raster=raster)
+
+
 def test_cancelling_is_quick_and_leaves_no_process(desktop, raster, tmp_path):
     desktop.call("panel.cancel", raster=raster, folder=tmp_path)
 

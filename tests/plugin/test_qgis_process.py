@@ -64,12 +64,15 @@ def test_survey(qgis_process, clean, tmp_path):
     blocks = geopandas.GeoDataFrame({"talhão": ["-A1"]}, geometry=[clean.union_all().envelope.buffer(1)], crs=clean.crs)
     blocks.to_file(tmp_path / "talhões.gpkg")
     parameters = {"INPUT": tmp_path / "árvores.gpkg", "BLOCKS": tmp_path / "talhões.gpkg", "BLOCK_NAME": "talhão"}
+    parameters |= {"SPACING": "8m", "CLIENT": "Dendê Ltda", "FLIGHT_DATE": "2026-05-31"}
 
     found = results(qgis_process("survey", **parameters, TITLE="--Sítio; $HOME", OUTPUT=tmp_path / "safra 27"))
     layers = tmp_path / "safra 27/survey.gpkg"
     assert found["GAP_COUNT"] == len(geopandas.read_file(layers, layer="gaps")) > 0
     assert geopandas.read_file(layers, layer="blocks")[["block", "count"]].to_numpy().tolist() == [["-A1", len(clean)]]
-    assert "--Sítio; $HOME" in Path(found["REPORT"]).read_text("utf-8")
+    report = Path(found["REPORT"]).read_text("utf-8")
+    assert "--Sítio; $HOME" in report
+    assert "Dendê Ltda" in report
 
 
 def test_ctrl_c_stops_geocount_too(qgis_process, site, tmp_path):
