@@ -27,7 +27,7 @@ from .command import MODEL_FILES, MODELS, Failure
 from .stepper import Stepper
 from .steps import Steps
 from .task import Runner
-from .widgets import button, column, group, label, notice, row
+from .widgets import bare, button, column, group, label, notice, row
 from .workspace import Workspace
 
 # Kept with the raster in the QGIS project.
@@ -45,9 +45,8 @@ class Dock(QgsDockWidget):
         self._message = notice("message")
         # Each of these buttons is enabled once the workspace holds that kind of file.
         self._needs: dict[QPushButton, str] = {}
-        self._controls = QWidget()
-        self._controls.setLayout(column(self._choices(), self._count(), self._teach(), self._survey()))
-        self._controls.layout().setContentsMargins(0, 0, 0, 0)
+        self._top = bare(column(self._choices(), self._count()))
+        self._controls = bare(column(self._top, self._teach(), self._survey()))
         self._check_selected = self._button("Check the selected layer", self._step_through_selected)
         self._check_selected.setToolTip("Step through the patches or audit plots of any review file or survey")
         page = column(self.stepper, self._controls, self._check_selected)
@@ -58,7 +57,8 @@ class Dock(QgsDockWidget):
         self.setWidget(QWidget())
         self.widget().setLayout(column(self._runner, self._message, scrolling))
 
-        self.stepper.started.connect(lambda: scrolling.verticalScrollBar().setValue(0))
+        self.stepper.changed.connect(self._refresh)
+        self.stepper.changed.connect(lambda: scrolling.verticalScrollBar().setValue(0))
         self._runner.changed.connect(self._refresh)
         self._runner.said.connect(self._message.setText)
         self._raster.layerChanged.connect(self._open_raster)
@@ -183,6 +183,7 @@ class Dock(QgsDockWidget):
     def _refresh(self) -> None:
         notes = self._notes()
         self._controls.setEnabled(not self._runner.busy)
+        self._top.setVisible(self.stepper.checking is None)  # which makes room for the buttons that come next
         for widget, kind in self._needs.items():
             widget.setEnabled(self._holds(kind))
         self._counted.setText(_describe_count(notes) if self._holds("trees") else "")
@@ -190,7 +191,9 @@ class Dock(QgsDockWidget):
         self._use_taught.setVisible(self._holds("model"))
         self._use_taught.setChecked(notes.get("use_taught", False))
         self._findings.setText(notes["findings"] if self._holds("survey") else "")
-        self._check_selected.setVisible(_has_ticks(self._iface.activeLayer()) and not self._runner.busy)
+        self._check_selected.setVisible(
+            _has_ticks(self._iface.activeLayer()) and not self._runner.busy and self.stepper.checking is None
+        )
         self._blocks.setExceptedLayerList(legend.own_layers())
 
     def _step_through_selected(self) -> None:
@@ -235,9 +238,7 @@ def _scrolling(layout: QLayout) -> QgsScrollArea:
     area = QgsScrollArea()
     area.setFrameShape(QFrame.Shape.NoFrame)
     area.setWidgetResizable(True)
-    area.setWidget(QWidget())
-    area.widget().setLayout(layout)
-    layout.setContentsMargins(0, 0, 0, 0)
+    area.setWidget(bare(layout))
     area.setVerticalOnly(True)
     # One that comes and goes would narrow the text without giving it more lines.
     area.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOn)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from pathlib import Path
 
 from qgis import utils
@@ -22,7 +23,7 @@ _GROUP_KEY, _FOLDER_KEY = "geocount/group", "geocount/folder"
 _RING = {"name": "circle", "color": "0,0,0,0", "outline_color": "0,220,255", "outline_width": "0.35", "size": "3.4"}
 
 
-def show(folder: Path, title: str, sources: dict[str, str], hidden: str = "") -> dict[str, QgsVectorLayer]:
+def show(folder: Path, title: str, sources: dict[str, str], hidden: Container[str] = ()) -> dict[str, QgsVectorLayer]:
     """Make the group `title` hold these named layers, top first, and hide our other groups for `folder`."""
     project = QgsProject.instance()
     group = _group(folder, title)
@@ -38,11 +39,10 @@ def show(folder: Path, title: str, sources: dict[str, str], hidden: str = "") ->
         if source not in present:
             present[source] = _open(source, name)
             project.addMapLayer(present[source], addToLegend=False)
-            node = group.insertLayer(position, present[source])
-            node.setExpanded(False)
-            node.setItemVisibilityChecked(name != hidden)
+            group.insertLayer(position, present[source]).setExpanded(False)
         layers[name] = present[source]
         layers[name].setName(name)
+        group.findLayer(layers[name]).setItemVisibilityChecked(name not in hidden)
     group.setExpanded(False)  # the list shows a new group folded, whatever the group itself says
     group.setExpanded(True)
     for other in _groups(folder):

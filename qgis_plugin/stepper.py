@@ -29,7 +29,7 @@ _Action = Callable[[Checking], None]
 class Stepper(QGroupBox):
     """Shown while there is something to check."""
 
-    started = pyqtSignal()
+    changed = pyqtSignal()
 
     def __init__(self, canvas: QgsMapCanvas) -> None:
         super().__init__()
@@ -71,7 +71,7 @@ class Stepper(QGroupBox):
         self._shade = QgsRubberBand(self._canvas)
         self._canvas.installEventFilter(self)
         self.show()
-        self.started.emit()
+        self.changed.emit()
         self._act(lambda checking: None)
         self._zoom(self.checking)
 
@@ -84,6 +84,7 @@ class Stepper(QGroupBox):
         self._canvas.scene().removeItem(self._shade)
         self.checking = self._shade = None
         self.hide()
+        self.changed.emit()
 
     def _stop_without(self, layer_id: str) -> None:
         if self.checking is not None and layer_id in (self.checking.plots.id(), self.checking.trees.id()):

@@ -77,9 +77,7 @@ class Steps:
         QDesktopServices.openUrl(QUrl.fromLocalFile(str(self._needed("survey") / "report.html")))
 
     def audit(self) -> None:
-        layers = self._show_survey()
-        legend.make_visible(layers["Audit plots"])
-        legend.make_visible(layers["Trees"])
+        layers = self._show_survey(hidden=("Gaps", "Rows", "Blocks"))
         self._stepper.start(layers["Audit plots"], layers["Trees"])
 
     def estimate(self, blocks: QgsVectorLayer | None) -> None:
@@ -111,7 +109,7 @@ class Steps:
         def show(result: Result) -> None:
             findings = [line for line in result.text.splitlines() if str(folder) not in line]
             self._space.note(survey=folder, findings="\n".join(findings), blocks=blocks_id)
-            self._show_survey()
+            self._show_survey(hidden=("Audit plots",))
 
         blocks_id = None if blocks is None else blocks.id()
         self._run(
@@ -125,11 +123,11 @@ class Steps:
             title=Path(self._raster).stem,
         )
 
-    def _show_survey(self) -> dict[str, QgsVectorLayer]:
+    def _show_survey(self, hidden: tuple[str, ...]) -> dict[str, QgsVectorLayer]:
         path = self._needed("survey") / "survey.gpkg"
         names = {"Gaps": "gaps", "Trees": "trees", "Audit plots": "audit", "Rows": "rows", "Blocks": "blocks"}
         sources = {title: layer_in(path, name) for title, name in names.items()}
-        return legend.show(self._space.folder, "Survey", sources, hidden="Audit plots")
+        return legend.show(self._space.folder, "Survey", sources, hidden)
 
     def _run(self, title: str, arguments: list[str], then: Callable[[Result], None], /, **options: Any) -> None:
         self._stepper.stop()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from qgis.PyQt.QtCore import QObject, Qt
-from qgis.PyQt.QtWidgets import QBoxLayout, QGroupBox, QHBoxLayout, QLabel, QLayout, QPushButton, QVBoxLayout
+from qgis.PyQt.QtWidgets import QBoxLayout, QGroupBox, QHBoxLayout, QLabel, QLayout, QPushButton, QVBoxLayout, QWidget
 
 
 class _Label(QLabel):
@@ -45,6 +45,13 @@ def row(*items: QObject) -> QHBoxLayout:
 
 def column(*items: QObject) -> QVBoxLayout:
     return _filled(QVBoxLayout(), items)
+
+
+def bare(layout: QLayout) -> QWidget:
+    widget = QWidget()
+    widget.setLayout(layout)
+    layout.setContentsMargins(0, 0, 0, 0)
+    return widget
 
 
 def group(title: str, *items: QObject) -> QGroupBox:

@@ -101,10 +101,10 @@ def survey_and_audit(raster):
 
     press("Audit")
     assert dock().stepper.title().startswith("Plot 1 of "), text("message")
-    screenshot("audit")
     for _ in range(shown("Audit plots").featureCount()):
         key("Return")
     click(bare_ground(), shown("Trees"))
+    screenshot("audit")
     run("Estimate total")
     assert f"Audit: {count + 1} trees, with a 95% interval" in text("survey"), text("message") + text("survey")
     assert shown("Trees").featureCount() == count + 1
