@@ -71,7 +71,7 @@ class Steps:
         )
 
     def survey(self, blocks: QgsVectorLayer | None) -> None:
-        self._survey(self._as_edited(self._needed("trees")), blocks, checked=None)
+        self._survey(self._needed("trees"), blocks, checked=None)
 
     def open_report(self) -> None:
         QDesktopServices.openUrl(QUrl.fromLocalFile(str(self._needed("survey") / "report.html")))
@@ -82,7 +82,7 @@ class Steps:
 
     def estimate(self, blocks: QgsVectorLayer | None) -> None:
         corrected = self._as_edited(self._needed("survey") / "survey.gpkg")
-        self._survey(corrected, blocks, checked=corrected)
+        self._survey(self._needed("surveyed"), blocks, checked=corrected)
 
     def _detect(self, model: Path | str | None, area: Path | None, before: Path | None) -> None:
         path = self._space.new("trees", ".gpkg")
@@ -108,13 +108,13 @@ class Steps:
 
         def show(result: Result) -> None:
             findings = [line for line in result.text.splitlines() if str(folder) not in line]
-            self._space.note(survey=folder, findings="\n".join(findings), blocks=blocks_id)
+            self._space.note(survey=folder, surveyed=trees, findings="\n".join(findings), blocks=blocks_id)
             self._show_survey(hidden=("Audit plots",))
 
         blocks_id = None if blocks is None else blocks.id()
         self._run(
             "Surveying",
-            ["survey", str(trees)],
+            ["survey", str(self._as_edited(trees))],
             show,
             output=folder,
             raster=self._raster,
@@ -135,7 +135,7 @@ class Steps:
 
     def _needed(self, kind: str) -> Path:
         if (path := self._space.latest(kind)) is None:
-            raise Failure(f"The {kind} file is no longer in {self._space.folder}; run that step again.")
+            raise Failure(f"{self._space.notes[kind]} is no longer in {self._space.folder}; run that step again.")
         return path
 
     def _as_edited(self, path: Path) -> Path:
