@@ -27,7 +27,7 @@ _CROP, _REPLANT, _STRAY, _BUSH = range(4)
 
 @dataclass(frozen=True)
 class Plantation:
-    """uint8 RGB pixels, and for each tree in them its (x, y), crown diameter, row (-1 for none) and whether it is a palm."""
+    """uint8 RGB pixels, and each tree's (x, y), crown diameter, row (-1 for none) and whether it is a palm."""
 
     pixels: Array
     points_px: Array
