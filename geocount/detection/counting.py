@@ -85,6 +85,8 @@ def count_mosaic(
     may_be_small = _is_small(searcher, ladder.usual) or not searcher.mosaic.grid.pixel_m
     scout = models.quickest
     resolution = fixed or choose_scale(searcher, scout, (models.careful() if may_be_small else models).counter, ladder)
+    # As it is reported, so that asking for that gives the same views and cells.
+    resolution = float(searcher.image(resolution).across * searcher.pixel_size[0])
     if _is_small(searcher, resolution):
         models = models.careful()
 

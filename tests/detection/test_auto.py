@@ -31,7 +31,7 @@ def count(scene, path, pixel_m, spacing_px):
 def test_the_resolution_follows_the_trees(choices, pixel_m, tmp_path):
     score, summary = count(render(560, 560, seed=1, **choices), tmp_path / "a.tif", pixel_m, choices["spacing_px"])
     assert score >= 0.94
-    assert 14 < choices["spacing_px"] * pixel_m / summary["resolution_m"] < 50
+    assert 12 < choices["spacing_px"] * pixel_m / summary["resolution_m"] < 50
     assert summary["reliable"]
     assert summary["advice"] is None
 
