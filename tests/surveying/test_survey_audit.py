@@ -129,3 +129,12 @@ def test_the_audits_of_0_1_open_as_they_were(tmp_path):
     again = geocount.survey(points, checked=tmp_path / "audited/survey.gpkg").summary["audit"]
     assert again == {**stored, "plots_checked": 10}
     assert geocount.survey(points, checked=tmp_path / "results/north/survey.gpkg").summary["audit"]["estimate"] is None
+
+
+def test_an_edited_survey_may_be_both_the_points_and_the_checked_layer(audited, tmp_path):
+    points, first, _ = audited
+    layers, added = tmp_path / "survey.gpkg", first.audit[:1].centroid.to_frame("geometry")
+    pyogrio.write_dataframe(added, layers, layer="trees", append=True)
+    summary = geocount.survey(layers, checked=layers, checked_plots="all").summary
+    assert summary["count"] == len(points) + 1
+    assert summary["audit"]["estimate"] == round(len(points) + first.audit["weight"][0])

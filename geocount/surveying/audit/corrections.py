@@ -8,7 +8,7 @@ import shapely
 
 from geocount.arrays import Array, Mask
 from geocount.errors import InputError
-from geocount.points.matching import Pairs, match
+from geocount.points.matching import match
 from geocount.raster.grid import reproject
 from geocount.surveying.audit.plots import Audit, Plots
 from geocount.surveying.change.ids import id_column, own_ids
@@ -39,6 +39,7 @@ def correct(
     _check_counts(checked.name, counts, audit)
     spacing_m = PointSet(before).mean_spacing_m
     same = match(to_xy(after), to_xy(before), _SAME_TREE * spacing_m)
+    alike = len(layer) == len(checked) == len(same)
     if name := id_column(checked):  # then a point with no id was added
         same = same[checked.attributes[name].notna().to_numpy()[same.found]]
         if id_column(layer) is None:  # the first survey numbered these trees
@@ -62,7 +63,8 @@ def correct(
             f"{checked.name} holds {kept_far:,} of the {far.sum():,} trees outside the audit plots, so the rest may "
             "have been deleted or only left out; give just the plots' trees, or give this layer as POINTS too."
         )
-    _check_one_edited(layer, checked, audit, same)
+    if not alike:
+        _check_as_surveyed(layer, checked, audit)
     return replace(checked, name=layer.name, record=layer.record), replace(audit, counted=counts)
 
 
@@ -93,11 +95,10 @@ def _near_plots(places: Array, plots: Plots, within_m: float) -> Mask:
     return near
 
 
-def _check_one_edited(layer: TreeLayer, checked: TreeLayer, audit: Audit, same: Pairs) -> None:
+def _check_as_surveyed(layer: TreeLayer, checked: TreeLayer, audit: Audit) -> None:
     """A whole layer takes the place of the points, which would undo what was done to those since the first survey."""
     as_surveyed = len(layer) == audit.found or ("survey" in layer.record and len(layer) == layer.record["count"])
-    alike = len(layer) == len(checked) == len(same)
-    if not as_surveyed and not alike:
+    if not as_surveyed:
         raise InputError(
             f"{layer.name} has changed since the audit plots were drawn, and {checked.name} would undo that; "
             "give --checked just the plots' trees, or give the checked layer as POINTS too."

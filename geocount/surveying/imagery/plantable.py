@@ -21,7 +21,7 @@ _CLOSED_CANOPY = 0.85
 _COVERED, _OPENING = 0.6, 0.85
 # In spacings: grass can look like canopy, but no crown reaches a site this far from every tree.
 _OUT_OF_REACH = 0.97
-# The logarithm of a site's brightness over the crowns'. A darker hole in the canopy does not show its ground.
+# The logarithm of a site's brightness over the crowns'. Only true rows can vouch for a darker hole in the canopy.
 _SHADED = 0.0
 # Under a closed canopy, this much likeness to a tree is more than the meeting of other trees' crowns has.
 _HINT_OF_TREE = 0.22
@@ -51,7 +51,7 @@ def judge_sites(evidence: SiteEvidence) -> tuple[Mask, Mask]:
     in_reach = closed & (evidence.clearance < _OUT_OF_REACH)
     covered = in_reach & (surface["open"] < _COVERED)
     no_room = covered & ~evidence.tidy & (likeness < _HINT_OF_TREE)
-    shaded = closed & (surface["measures"][:, 0] < _SHADED)
+    shaded = closed & ~evidence.tidy & (surface["measures"][:, 0] < _SHADED)
     narrow = shaded | (in_reach & (surface["open"] < _OPENING))
     clear = no_tree & ~perhaps_road & ~narrow & ~(surface["lush"] >= _OVERGROWN)
     treeless = no_tree | (surface["bare"] >= _WHOLLY_BARE)
