@@ -87,3 +87,9 @@ def test_a_wrong_model_is_named(surface, ortho, tmp_path):
     ):
         with pytest.raises(geocount.GeocountError, match=message):
             geocount.survey(as_layer(TREES), **options)
+
+
+def test_the_ground_is_found_up_to_the_uphill_edge_of_a_model(tmp_path):
+    values, transform = model(0.5)
+    raster = write_raster(tmp_path / "dsm.tif", values[:, :260], transform=transform)
+    assert errors_m(heights=raster)[(TREES.real > 5) & (TREES.real < 18)].max() < 1

@@ -42,6 +42,10 @@ _NEAR_ZERO_M, _LEAST_AT_ZERO = 0.3, 0.2
 _LOWEST_M, _HIGHEST_M = -450, 9000
 # So is 0, if everything else is this far above it.
 _CLIFF_M = 20
+# Enough pixels and rounds for a plane to settle among the low ones.
+_SLOPE_SAMPLES, _SLOPE_ROUNDS = 3000, 6
+# Scattered trees are far apart, but the ground between them must still be followed this closely.
+_WIDEST_SPACING_M = 9
 _FOOT_M = 0.3048
 
 
@@ -151,13 +155,32 @@ class _Window:
         if self.spacing_px > _PIXELS_PER_SPACING / 2:  # photogrammetry leaves pits of a pixel or two
             values = cv2.medianBlur(values, 3)
         width = int(_WIDEST_CANOPY * self.spacing_px) | 1
-        bare = cv2.morphologyEx(values, cv2.MORPH_OPEN, np.ones((width, width), np.uint8))
+        # Opening follows a slope everywhere but at the uphill edge of the model, so the main slope is taken out first.
+        slope = _main_slope(values)
+        bare = slope + cv2.morphologyEx(values - slope, cv2.MORPH_OPEN, np.ones((width, width), np.uint8))
         rows, columns = np.nonzero((values < bare + _ON_GROUND_M) & np.isfinite(values))
         side = max(1, int(self.spacing_px))
         square = rows // side * values.shape[1] + columns // side
         order = np.lexsort((values[rows, columns] - bare[rows, columns], square))
         best = order[np.unique(square[order], return_index=True)[1]]
         return columns[best] + 0.5 + 1j * (rows[best] + 0.5), values[rows[best], columns[best]].astype(float)
+
+
+def _main_slope(values: Array) -> Array:
+    """The plane that rises as the lower half of the pixels does. Unknown pixels are infinite."""
+    rows, columns = np.indices(values.shape, np.float32)
+    known = np.flatnonzero(np.isfinite(values))
+    some = known[:: 1 + len(known) // _SLOPE_SAMPLES]
+    if not len(some):
+        return np.zeros_like(values)
+    terms, level = np.c_[np.ones(len(some)), rows.flat[some], columns.flat[some]], values.flat[some]
+    low = np.ones(len(some), bool)
+    for _ in range(_SLOPE_ROUNDS):
+        plane = np.linalg.lstsq(terms[low], level[low])[0]
+        above = level - terms @ plane
+        low = above <= np.median(above)
+    slope: Array = (plane[1] * rows + plane[2] * columns).astype(np.float32)
+    return slope
 
 
 def _windows(headers: list[Header], plane: Plane, trees: PointSet) -> Iterator[_Window]:
@@ -168,8 +191,9 @@ def _windows(headers: list[Header], plane: Plane, trees: PointSet) -> Iterator[_
             raise RasterError(source, "has no scale; pass --pixel-size, such as 10cm.")
         trees_px = plane.pixels(trees.places, grid)
         shown = np.flatnonzero(grid.box.holds(trees_px))
-        spacing_px = trees.mean_spacing_m / np.array(grid.pixel_m)
-        pixel_m = max(min(grid.pixel_m), trees.mean_spacing_m / _PIXELS_PER_SPACING)
+        spacing_m = min(trees.mean_spacing_m, _WIDEST_SPACING_M)
+        spacing_px = spacing_m / np.array(grid.pixel_m)
+        pixel_m = max(min(grid.pixel_m), spacing_m / _PIXELS_PER_SPACING)
         square = to_places(trees_px[shown, ::-1] // (_WINDOW * spacing_px))
         order = np.argsort(square, kind="stable")
         with open_dataset(source) as dataset:
@@ -181,7 +205,7 @@ def _windows(headers: list[Header], plane: Plane, trees: PointSet) -> Iterator[_
                 with reading(source, box):
                     values = _metres(dataset, box, size, unit_m)
                 places_px = to_places((trees_px[which] - box[:2]) * size / native)
-                yield _Window(values, pixel_m, trees.mean_spacing_m / pixel_m, which, places_px)
+                yield _Window(values, pixel_m, spacing_m / pixel_m, which, places_px)
 
 
 def _metres(dataset: DatasetReader, box: Box, size: Array, unit_m: float) -> Array:
