@@ -135,6 +135,7 @@ class ScaleCounter:
     def _settled(self, model: Model, trees: Detections, mask: Mask, tally: Tally) -> Counted:
         """The trees on `mask` that reach their thresholds, and a region for each block of it."""
         cells = self.cells
+        trees = self.searcher.in_area(trees)
         trees = trees[cells.touches(mask, trees.xy, BORDER_SPACINGS * self._spacing(model))]
         block_threshold, tree_threshold = self._thresholds(model, trees)
         counts = trees.score >= tree_threshold

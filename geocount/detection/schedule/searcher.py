@@ -35,6 +35,8 @@ from geocount.vector.areas import polygons
 logger = logging.getLogger(__name__)
 
 _WINDOWS_PER_TASK = 6
+# Searches may put one tree on either side of an area's edge, so each keeps the trees this far beyond it.
+_AREA_MARGIN_PX = 6
 # For the progress bar: how much dearer a pixel is with the frozen encoder, and what a count's later rounds may add.
 _ENCODER_COST, _LATER_ROUNDS_SHARE = 30, 0.3
 
@@ -73,7 +75,7 @@ class FirstSearch(NamedTuple):
 class Searcher:
     """Positions and lengths are from the mosaic's top left corner, in metres or, with no scale, in its pixels.
 
-    `area` limits every search. The searches together advance `stage` by `work`.
+    `area` limits every search, but for a margin. The searches together advance `stage` by `work`.
     """
 
     mosaic: Mosaic
@@ -172,6 +174,12 @@ class Searcher:
                 windows[tile.core] = Window(bounds, self._placed(trees, resolution), imaged_px * float(pixel.prod()))
         return [windows[core] for core in cores]
 
+    def in_area(self, trees: Detections, margin: float = 0) -> Detections:
+        if self.area is None:
+            return trees
+        shapely.prepare(self.area)
+        return trees[shapely.dwithin(self.area, shapely.points(trees.xy), margin)]
+
     def cut_by_frame(self, trees: Detections) -> Mask:
         """Which are crowns that only a loose picture counts, or may count."""
         grid = self.mosaic.grid
@@ -187,8 +195,7 @@ class Searcher:
     def _placed(self, trees_px: Detections, resolution: float) -> Detections:
         trees = trees_px.scaled(*self.working_pixel(resolution))
         trees = trees[(trees.xy < self.mosaic.grid.box[2:] * self.pixel_size).all(axis=1)]
-        shapely.prepare(self.area)
-        return trees if self.area is None else trees[shapely.intersects_xy(self.area, trees.xy)]
+        return self.in_area(trees, _AREA_MARGIN_PX * resolution)
 
     def _task(
         self, model: Model, image: Image, chunks: tuple[Chunk, ...], seams: Seams, orientation: Orientation
