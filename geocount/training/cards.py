@@ -138,6 +138,6 @@ def with_best_size(card: Card, found_px: Sequence[Detections]) -> Card:
     sizes = [Sizes.of(trees) for trees in found_px if len(trees)]
     if sum(len(each.size) for each in sizes) < _FEWEST_SIZES:
         return card
-    median_px = Sizes._make(map(np.concatenate, zip(*sizes, strict=True))).median
-    change = np.clip(median_px / card.best_size_px, 1 / _MOST_SIZE_CHANGE, _MOST_SIZE_CHANGE)
+    typical_px = Sizes._make(map(np.concatenate, zip(*sizes, strict=True))).typical
+    change = np.clip(typical_px / card.best_size_px, 1 / _MOST_SIZE_CHANGE, _MOST_SIZE_CHANGE)
     return replace(card, best_size_px=round(float(np.clip(card.best_size_px * change, 4, 256)), 1))
