@@ -15,6 +15,9 @@ _STEPS_PAST_A_ROW = 3
 _CLEARANCE, _APART = 0.62, 0.45
 # In steps: rows are never closer than this if they run the way in which the trees are closest.
 _NARROW_ROWS = 0.8
+# The edge of a tidy field is untidy too, but the road there is no row of holes. So holes are looked for only where
+# less than this share of this many trees around are tidy.
+_MOST_TIDY, _SURROUNDING_TREES = 0.6, 48
 # In local spacings: a hole this near to a row's site is that site.
 _SAME_SITE = 0.5
 
@@ -97,7 +100,12 @@ def _past_row_ends(pattern: Pattern) -> list[Sites]:
 
 
 def _with_holes(sites: Sites, pattern: Pattern) -> Sites:
-    holes, spacing_m = find_holes(pattern.trees, pattern.assessed & ~pattern.tidy)
+    untidy = np.flatnonzero(pattern.assessed & ~pattern.tidy)
+    rough = np.zeros(len(pattern.trees), bool)
+    if len(untidy):
+        around = pattern.trees.around(pattern.trees.places[untidy], _SURROUNDING_TREES)
+        rough[untidy] = pattern.tidy[around].mean(axis=1) < _MOST_TIDY
+    holes, spacing_m = find_holes(pattern.trees, rough)
     distance_m, site = PointSet(sites.places).nearest(holes)
     known = distance_m < _SAME_SITE * spacing_m
     nudge, enclosed = sites.nudge.copy(), sites.enclosed.copy()
