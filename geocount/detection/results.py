@@ -22,7 +22,7 @@ from geocount.vector.areas import polygons
 lazy from geocount.vector.record import RECORD_VERSION
 lazy from geocount.vector.writing import point_frame
 
-# Among hundreds of small rasters a few are always doubtful, which says little of their total.
+# Among hundreds of regions or small rasters a few are always doubtful, which says little of their total.
 _DOUBTFUL_SHARE = 0.1
 
 
@@ -73,10 +73,15 @@ def _verdict(counts: Sequence[Count]) -> tuple[bool | None, str | None]:
     judged = [count.evidence for count in counts if count.evidence.fit is not None]
     if not judged:
         return None, None
-    doubtful = [evidence for evidence in judged if not evidence.reliable]
+    doubtful = [evidence for count in counts for evidence in _doubts(count)]
     if sum(each.weight for each in doubtful) <= _DOUBTFUL_SHARE * sum(each.weight for each in judged):
         return True, None
     return False, max(doubtful, key=lambda evidence: evidence.weight).doubt
+
+
+def _doubts(count: Count) -> list[Evidence]:
+    """The whole raster's or else its regions', so that clear ground does not vouch for the unclear ground beside it."""
+    return [count.evidence] if count.evidence.doubt else [region.evidence for region in _doubtful_regions(count)]
 
 
 def _class_names(count: Count) -> list[str | None]:
