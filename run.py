@@ -63,7 +63,7 @@ def main(command: str = "--help", *arguments: str) -> None:
     if command == "lint":
         lint()
     elif command == "test":
-        run(PYTHON, "-m", "pytest", *arguments, folder=ROOT)
+        run(PYTHON, "-m", "pytest", "--numprocesses=2", "--dist=loadfile", *arguments, folder=ROOT)
     else:
         run(PYTHON, "-m", "geocount", command, *arguments)
 

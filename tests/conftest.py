@@ -20,8 +20,14 @@ settings.load_profile("quick")
 # Only the tests of the large model use it, or the network.
 os.environ["GEOCOUNT_MODEL"] = "bundled"
 _ONLINE = dict(os.environ)
-os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ.setdefault("GEOCOUNT_CACHE", (_cache := tempfile.TemporaryDirectory()).name)
+
+
+def pytest_configure(config):
+    if config.getoption("numprocesses"):  # this process only starts the workers, which inherit its environment
+        os.environ.setdefault("OMP_NUM_THREADS", "1")
+    else:
+        os.environ["HF_HUB_OFFLINE"] = "1"
 
 
 @pytest.fixture(scope="session")
