@@ -17,6 +17,8 @@ _PATCH_COST = 8
 _SAMPLE, _MOST_DOUBTFUL = 1500, 300
 # Two patches are half alike at this root mean square difference of their traits, in standard deviations.
 _HALF_ALIKE = 0.9
+# Where this share of the ground shows no trees, one patch of it is offered, as it may be all missed saplings.
+_EMPTY_SHARE = 0.03
 
 
 class Chooser:
@@ -73,6 +75,8 @@ class Chooser:
                 # The round ends as near to the usual number as it can.
                 allowed &= (so_far + trees / 2 < _USUAL_TREES) & (so_far + trees <= _MOST_TREES)
                 allowed &= so_far + np.median(trees[chosen]) / 2 < _USUAL_TREES
+            if len(chosen) == 1 and self._lacks_empty_ground() and (allowed & (own.found == 0)).any():
+                allowed &= own.found == 0
             if (allowed & ~crowded).any():
                 allowed &= ~crowded
             if not allowed.any():
@@ -82,6 +86,10 @@ class Chooser:
             self._taken.append(int(self.options[best]))
             occupy(shapes[best], own.raster[best])
         return self.options[chosen]
+
+    def _lacks_empty_ground(self) -> bool:
+        empty = self._candidates.found == 0
+        return bool(empty.mean() >= _EMPTY_SHARE and not empty[self._taken].any())
 
     def weights(self) -> Array:
         """For the earlier patches and then the chosen ones: how many times its own stake each one stands for."""
