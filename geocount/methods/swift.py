@@ -34,6 +34,8 @@ _FAINTEST_PEAK = 0.1
 DIRECTION, HEAT, CROWN, CLASSES = slice(0, 2), 2, 3, slice(4, None)
 # The targets' planes, after the direction and the heat.
 _LABELLED, _NEAR_TREE, _CROWN_TARGET, _CROWN_WEIGHT, _CLASS_TARGETS = 3, 4, 5, 6, slice(7, None)
+# The planes that weigh the direction and the heat. With both at zero, a crop teaches only crowns and classes.
+WHERE_TREES_TEACH = slice(_LABELLED, _NEAR_TREE + 1)
 
 # Lengths as shares of the tree spacing.
 _HEAT_SIGMA = 0.12

@@ -231,7 +231,7 @@ def _write(
             frame, target, layer=layer, geometry_type=geometry_type, layer_metadata=metadata, **FORMATS[suffix]
         )
     if isinstance(target, io.BytesIO):
-        path.write_bytes(target.getbuffer())
+        path.write_bytes(target.getvalue())
 
 
 def _write_csv(frame: geopandas.GeoDataFrame, path: Path) -> None:

@@ -14,7 +14,7 @@ from geocount.engines import compiled, devices
 from geocount.engines.loading import open_engine
 from geocount.model.file import load_model
 from geocount.points.detections import Detections
-from geocount.raster import overviews
+from geocount.raster import overviews, reader
 
 
 def test_the_compiled_engine_finds_the_points_of_torch(scene):
@@ -64,7 +64,7 @@ def test_a_damaged_cache_is_rebuilt(suffix, tmp_path):
 
     def export():
         exports.append(1)
-        given = opset16.parameter([4], "f32")
+        given = opset16.parameter([4], openvino.Type.f32)
         return openvino.Model([opset16.add(given, np.arange(4, dtype="float32"))], [given])
 
     def answer():
@@ -121,8 +121,8 @@ def test_a_reduced_version_is_read_only_if_it_shows_the_same_trees(
     layout, resampling, stale, factor, scene, clean, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(overviews, "_WORTH_PX", 0)
-    used, request = set(), overviews.Overview.request
-    monkeypatch.setattr(overviews.Overview, "request", lambda self, box: used.add(self.factor) or request(self, box))
+    used, read = set(), reader.read_by_cells
+    monkeypatch.setattr(reader, "read_by_cells", lambda *given: used.add(given[2].factor) or read(*given))
     pixels = scene.pixels.repeat(2, axis=0).repeat(2, axis=1)[:-1, :-3]
     path = write_raster(tmp_path / "a.tif", pixels[::-1] if stale else pixels, pixel_m=0.0625, tiled=True, **layout)
     if resampling:
@@ -130,5 +130,5 @@ def test_a_reduced_version_is_read_only_if_it_shows_the_same_trees(
             file.build_overviews([2, 4, 8], resampling)
             file.write(pixels.transpose(2, 0, 1))
     trees = geocount.detect(path, resolution="25cm")
-    assert used == {factor} - {None}
+    assert max(used, default=None) == factor
     assert f1(xy(trees), xy(clean), within=0.5) >= 0.98

@@ -120,7 +120,8 @@ def test_plain_images_train_with_validation_of_their_own(tmp_path):
     assert (metrics["scores"]["unit"], metrics["scores"]["labels"]) == ("px", len(plot.points_px))
     trees = geocount.detect(tmp_path / "b.png", model=tmp_path / "run")
     scores = geocount.evaluate(trees, tmp_path / "b.csv", within="16px")
-    assert scores["f1"] == pytest.approx(metrics["scores"]["f1"], abs=0.02)
+    # Unlike validation, `detect` also counts the few unlabelled crowns that the picture's frame cuts.
+    assert scores["recall"] == pytest.approx(metrics["scores"]["recall"], abs=0.02)
     assert scores["found"] == pytest.approx(len(plot.points_px), rel=0.1)
 
 

@@ -15,6 +15,8 @@ from geocount.detection.calibrate.views import OTHER_VIEWS, View, averaged
 from geocount.detection.schedule.search import UPRIGHT
 from geocount.engines.devices import find_devices
 from geocount.methods.options import WINDOW_PX
+from geocount.methods.swift import WHERE_TREES_TEACH
+from geocount.methods.truth import Truth
 from geocount.model.card import Card
 from geocount.model.file import Model
 from geocount.model.network import method_of, to_model
@@ -35,6 +37,7 @@ from geocount.training.settings import Settings
 from geocount.training.start import Start
 from geocount.training.teaching.head import Features, Head, Weights, mean_weights
 from geocount.training.teaching.pieces import FOLDS, middle_of
+from geocount.training.teaching.rehearsal import rehearsals
 
 # Encoding a window is the dearest part, so the pieces share about this many, for learning and for judging.
 _CROPS, _VIEWS = 84, 40
@@ -81,6 +84,10 @@ class Teacher:
             totals[fold_of[piece]] += counts[piece]
         return fold_of
 
+    @cached_property
+    def _rehearsals(self) -> list[tuple[Array, Truth]]:
+        return [] if self._new_classes else rehearsals(self.card)
+
     @property
     def _parent(self) -> Card:
         assert self.start.model
@@ -97,7 +104,8 @@ class Teacher:
 
     def teach(self) -> TrainingResult:
         crops_each = max(_FEWEST_CROPS_EACH, round(_CROPS / len(self.scenes)))
-        with self.progress.stage("Looking", len(self.scenes) * (crops_each + len(self._views))) as stage:
+        window_count = len(self.scenes) * (crops_each + len(self._views)) + len(self._rehearsals)
+        with self.progress.stage("Looking", window_count) as stage:
             views = self._head.features([_window(s, view) for s in self.scenes for view in self._views], stage.advance)
             start_found = self._find(self._head.start, views, np.arange(len(self.scenes)))
             start_threshold = own_threshold(self._parent, self._as_on_site(start_found))
@@ -108,7 +116,8 @@ class Teacher:
             found, fold_weights, losses = list(start_found), [], []
             with self.progress.stage("Teaching", FOLDS * self._steps) as stage:
                 for fold in range(FOLDS):
-                    rows = np.flatnonzero(np.repeat(self._fold_of != fold, crops_each))
+                    learns = np.repeat(self._fold_of != fold, crops_each)
+                    rows = np.flatnonzero(np.pad(learns, (0, len(self._rehearsals)), constant_values=True))
                     seed = self.settings.seed + fold
                     weights, own_losses = self._head.learn(
                         crops, targets, rows, self._steps, seed, stage.advance, only_classes=only_classes
@@ -142,20 +151,24 @@ class Teacher:
         return TrainingResult(model, threshold, histories, held_out, curve, contest, kept_start=not contest.improved)
 
     def _examples(self, start_found: list[Detections], crops_each: int, stage: Stage) -> tuple[Features, Tensor]:
-        """The features and the targets of each piece's crops."""
+        """The features and the targets of each piece's crops, and then of the rehearsals."""
         scenes = [self._with_neighbours(scene, trees) for scene, trees in zip(self.scenes, start_found, strict=True)]
         augment, seed = self.settings.augment, self.settings.seed
         sampler = Sampler(scenes, self.card, Hyperparameters(crop=WINDOW_PX), augment, seed, edge_share=0)
         rng = np.random.default_rng(seed)
         crops = [sampler.crop(rng, piece) for piece in np.arange(len(scenes)).repeat(crops_each).tolist()]
-        features = self._head.features([crop.pixels for crop in crops], stage.advance)
+        windows = [(crop.pixels, crop.truth) for crop in crops] + self._rehearsals
+        features = self._head.features([pixels for pixels, _ in windows], stage.advance)
         knows_classes = bool(self.card.classes) and not self._new_classes
         truths = [
-            reminded(crop.truth, outputs, self.card, of_classes=knows_classes)
-            for crop, outputs in zip(crops, self._head.outputs(self._head.start, features), strict=True)
+            reminded(truth, outputs, self.card, of_classes=knows_classes)
+            for (_, truth), outputs in zip(windows, self._head.outputs(self._head.start, features), strict=True)
         ]
         method = method_of(self.card)
-        return features, torch.from_numpy(np.stack([method.targets(truth) for truth in truths]))
+        targets = np.stack([method.targets(truth) for truth in truths])
+        # What counts as a tree is for the user alone to say.
+        targets[len(crops) :, WHERE_TREES_TEACH] = 0
+        return features, torch.from_numpy(targets)
 
     def _with_neighbours(self, scene: Scene, found: Detections) -> Scene:
         """With the starting model's trees around the piece, which nobody labelled but whose crowns reach into it."""
