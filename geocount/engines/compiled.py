@@ -56,17 +56,24 @@ class _Graphs:
 
     def _get(self, key: object, export: Callable[[], Any]) -> Any:
         path = self._folder / f"{digest(self._version, key)}.xml"
-        with suppress(OSError, RuntimeError):
-            layout, weights = path.read_bytes(), path.with_suffix(".bin").read_bytes()
-            if digest(layout, weights).encode() == path.with_suffix(".sum").read_bytes():
-                return self._core.read_model(layout, weights)
+        if kept := self._read(path):
+            return kept
         if not self._announced:
             logger.info("Compiling a model for this computer, which takes a few seconds, once.")
             self._announced = True
         graph = export()
         with suppress(OSError, OutputError, RuntimeError):  # a cache that cannot be written costs only time
             self._keep(graph, path)
-        return graph
+        # As later runs will read it: a graph that was never saved gives slightly different scores.
+        return self._read(path) or graph
+
+    def _read(self, path: Path) -> Any:
+        """The kept graph, or None if it is missing or damaged."""
+        with suppress(OSError, RuntimeError):
+            layout, weights = path.read_bytes(), path.with_suffix(".bin").read_bytes()
+            if digest(layout, weights).encode() == path.with_suffix(".sum").read_bytes():
+                return self._core.read_model(layout, weights)
+        return None
 
     def _keep(self, graph: Any, path: Path) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
