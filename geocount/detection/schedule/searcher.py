@@ -178,7 +178,7 @@ class Searcher:
         if self.area is None:
             return trees
         shapely.prepare(self.area)
-        return trees[shapely.dwithin(self.area, shapely.points(trees.xy), margin)]
+        return trees[np.asarray(shapely.dwithin(self.area, shapely.points(trees.xy), margin))]
 
     def cut_by_frame(self, trees: Detections) -> Mask:
         """Which are crowns that only a loose picture counts, or may count."""
