@@ -49,7 +49,7 @@ def lint() -> None:
     shutil.copytree(ROOT / "geocount", tree / "geocount")
     for name in ("cli", "pipelines", "qgis_plugin"):
         shutil.copytree(ROOT / name, tree / "geocount" / name)
-    run(PYTHON.with_name("lint-imports"), "--config", ROOT / "setup.cfg", "--no-cache", folder=tree)
+    run(PYTHON.with_name("lint-imports"), ROOT / "setup.cfg", "--no-cache", folder=tree)
     run(PYTHON, "-m", "mypy", "--config-file", ROOT / "setup.cfg", "-p", "geocount", folder=tree)
 
 
