@@ -1,8 +1,10 @@
 """The rasters that the speed benchmarks read, cut from or filled with the estate, and built once."""
 
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from xml.sax.saxutils import escape
 
+import numpy as np
 import rasterio
 import rasterio.shutil
 from measure import WORK, data_folder
@@ -26,8 +28,15 @@ def built(size: str, layout: str) -> Path:
     if (size, layout) == ("estate", "jpeg"):
         return estate()
     path, draft = WORK / f"{size}-{layout}{'.tif' * (size != 'tiles')}", WORK / f"draft-{size}-{layout}"
-    if path.exists():
-        return path
+    if not path.exists():
+        # In a process of its own, as the commands that are timed would inherit this one's peak memory.
+        with ProcessPoolExecutor(1) as builder:
+            builder.submit(_build, size, layout, draft).result()
+        draft.replace(path)
+    return path
+
+
+def _build(size: str, layout: str, draft: Path) -> None:
     if size == "clip":
         cut(Window(9000, 9000, 2000, 2000), draft, layout)
     elif size == "tiles":  # apart from one another, so that each is a job of its own
@@ -40,7 +49,20 @@ def built(size: str, layout: str) -> Path:
             rasterio.shutil.copy(
                 source, draft, driver="GTiff", bigtiff="yes", num_threads="all_cpus", **LAYOUTS[layout]
             )
-    return draft.replace(path)
+
+
+def town_tiles() -> tuple[Path, Path]:
+    """The folder of 383 tiles of 256 px, and one file of the same pixels, side by side."""
+    folder, path = data_folder() / "urban/train", WORK / "towns.tif"
+    tiles = []
+    for tile in sorted(folder.glob("*.tif")):
+        with rasterio.open(tile) as file:
+            tiles.append(file.read((1, 2, 3), boundless=True, window=Window(0, 0, 256, 256)))
+            place = file.crs, file.transform
+    pixels = np.block([tiles[start : start + 20] for start in range(0, 380, 20)])
+    with rasterio.open(path, "w", "GTiff", *pixels.shape[:0:-1], 3, *place, "uint8", **LAYOUTS["deflate"]) as file:
+        file.write(pixels)
+    return folder, path
 
 
 def cut(window: Window, path: Path, layout: str) -> None:

@@ -17,7 +17,7 @@ import shapely
 import torch
 from measure import WORK, data_folder, geocount, header, row, run_parts
 
-from geocount.detection.schedule.local import open_engine
+from geocount.engines.loading import open_engine
 from geocount.evaluation.metrics import rates
 from geocount.methods.localizer import Hourglass, bundled_weights, handcrafted
 from geocount.model.file import Model, load_model

@@ -1,4 +1,4 @@
-"""Parts of speed.py: the pace of other networks on the same ground, and that of a GPU."""
+"""Part of speed.py: the pace of other networks on the same ground."""
 
 import subprocess
 import sys
@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import closing
 
 import rasterio
-from inputs import built, estate
+from inputs import estate
 from measure import WORK, geocount, header, row, timed
 from rasterio.windows import Window
 
@@ -36,7 +36,7 @@ def _pace(work: Callable[[], object], tiles: int) -> float:
     return tiles / min(timeit.repeat(work, number=1, repeat=3))
 
 
-def _swift_pace(device: str, count: int, name: str = "bundled") -> float:
+def engine_pace(device: str, count: int, name: str = "bundled") -> float:
     """Tiles a second: of 512 px, or for the large model of 160."""
     from geocount.engines.loading import open_engine
     from geocount.model.file import load_model
@@ -71,7 +71,7 @@ def _deepforest_s_per_hectare() -> float:
 
 
 def rivals() -> None:
-    swift, cedirnet = _swift_pace("cpu", 100), _cedirnet_pace()
+    swift, cedirnet = engine_pace("cpu", 100), _cedirnet_pace()
     header("Network", "512 px tiles a second", "Times CeDiRNet")
     row("CeDiRNet as published", f"{cedirnet:.2f}", 1)
     row("The bundled model", f"{swift:.0f}", f"{swift / cedirnet:.0f}")
@@ -79,22 +79,6 @@ def rivals() -> None:
     bundled = geocount("detect", estate(), "-o", WORK / "trees.gpkg", "--model", "bundled", repeats=3)
     theirs_s = _deepforest_s_per_hectare() * ours.result["hectares"]
     header("The estate", "Seconds", "Times geocount")
-    row("`geocount detect`", f"{ours.seconds:.1f}", 1)
+    row("`geocount detect`, with `auto`", f"{ours.seconds:.1f}", 1)
     row("With `--model bundled`", f"{bundled.seconds:.1f}", f"{bundled.seconds / ours.seconds:.1f}")
     row("DeepForest, from its time for 2.56 ha", f"{theirs_s:.0f}", f"{theirs_s / ours.seconds:.0f}")
-
-
-def gpu() -> None:
-    import torch
-
-    if not torch.cuda.is_available():
-        print("\nThere is no CUDA device, so the GPU part was not run.")
-        return
-    header(torch.cuda.get_device_name(), "Result")
-    row("Megapixels a second through the network", f"{_swift_pace('cuda', 2048) * 512**2 / 1e6:,.0f}")
-    row("The same for the large model", f"{_swift_pace('cuda', 8192, 'large') * 160**2 / 1e6:,.0f}")
-    training = geocount("train", estate(), "-o", WORK / "run", "--area", "all", "--steps", 500, "--device", "cuda")
-    row("500 steps of training on the estate", f"{training.seconds:.0f} s")
-    for device in ("cuda", "cpu"):
-        run = geocount("detect", built("mosaic", "jpeg"), "-o", WORK / "trees.gpkg", "--device", device, repeats=3)
-        row(f"The mosaic with `--device {device}`", f"{run.seconds:.1f} s, {run.result['count']:,} trees")

@@ -1,7 +1,7 @@
 """Time and memory of whole commands: python benchmarks/speed.py [PART...]
 
-The parts are detect, others, rivals, tenfold, points, refusals and gpu. They build 8 GB of rasters in
-build/benchmarks, once. GEOCOUNT_LAYOUTS may name some of jpeg, deflate and lzw, GEOCOUNT_SIZES some of
+The parts are detect, tiles, first, others, rivals, tenfold, points, refusals, batches and gpu. They build 8 GB of
+rasters in build/benchmarks, once. GEOCOUNT_LAYOUTS may name some of jpeg, deflate and lzw, GEOCOUNT_SIZES some of
 clip, estate, tiles and mosaic, and GEOCOUNT_MODELS some of bundled, auto and large.
 """
 
@@ -11,15 +11,18 @@ import resource
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from functools import cache
 from itertools import product
+from unittest import mock
 
 import numpy as np
 import rasterio
-from inputs import LAYOUTS, PAPER_SIZE, SIZES, built, estate, repeat
+from gpu import batches, gpu
+from inputs import LAYOUTS, PAPER_SIZE, SIZES, built, estate, repeat, town_tiles
 from measure import GEOCOUNT, WORK, Run, data_folder, decode, geocount, header, row, run_parts, timed
-from rivals import gpu, rivals
+from rivals import rivals
 
 CHOSEN = os.environ.get("GEOCOUNT_LAYOUTS", " ".join(LAYOUTS)).split()
 CHOSEN_SIZES = os.environ.get("GEOCOUNT_SIZES", " ".join(SIZES)).split()
@@ -57,6 +60,26 @@ def detect() -> None:
         decode_s, output = baseline_s(size, layout), f"{FOUND}/" if size == "tiles" else TREES
         runs = both_ways("detect", built(size, layout), output=output, model=model, repeats=REPEATS.get(size, 1))
         report((size, layout, model), decode_s, runs)
+
+
+def tiles() -> None:
+    folder, whole = town_tiles()
+    header("383 tiles of towns", "Model", "Seconds", "One file of their pixels, s", "Times that")
+    for model, (name, output) in product(MODELS, {"Into one layer": TREES, "Into a folder": f"{FOUND}/"}.items()):
+        apart, together = (
+            geocount("detect", raster, "-o", place, "--model", model).seconds
+            for raster, place in ((folder, output), (whole, WORK / "towns.gpkg"))
+        )
+        row(name, model, f"{apart:.1f}", f"{together:.1f}", f"{apart / together:.1f}")
+
+
+def first() -> None:
+    """With an empty cache, but the encoder downloaded."""
+    header("The clip, with `--model`", "First `detect`, s", "Second, s", "Times the second")
+    for model in MODELS:
+        with tempfile.TemporaryDirectory() as cache, mock.patch.dict(os.environ, GEOCOUNT_CACHE=cache):
+            cold, warm = (geocount("detect", built("clip", "jpeg"), "-o", TREES, "--model", model) for _ in range(2))
+        row(model, f"{cold.seconds:.1f}", f"{warm.seconds:.1f}", f"{cold.seconds / warm.seconds:.1f}")
 
 
 def others() -> None:
@@ -144,4 +167,4 @@ def refusals() -> None:
 
 
 if __name__ == "__main__":
-    run_parts(detect, others, rivals, tenfold, points, refusals, gpu)
+    run_parts(detect, tiles, first, others, rivals, tenfold, points, refusals, batches, gpu)

@@ -55,6 +55,8 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     # torch's threads spin while they wait, which slows training tenfold when QGIS or a browser takes a core.
     os.environ.setdefault("GOMP_SPINCOUNT", "2000")
+    # numpy only multiplies small matrices here, and its threads would spin through a quarter of a second at the start.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(50_000)  # imports make many objects and no garbage
     try:
         geocount()

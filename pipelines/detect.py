@@ -125,8 +125,7 @@ def detect(
     sources = batch.sources(path_list(rasters))
     inputs = named_files(area, *(source.location for source in sources))
     with open_destination(output, preview, sources, inputs, overwrite=overwrite) as destination:
-        singles = batch.open(sources)
-        mosaics = detector.usable(singles if destination.layers else batch.join(singles), batch)
+        mosaics = detector.usable(batch.open(sources, joined=not destination.layers), batch)
         destination.check_fits(mosaics)
         detector = replace(detector, models=detector.models.ready(progress))
         # With no output the journal lies in a temporary folder, which a cluster's workers cannot see.

@@ -37,6 +37,9 @@ _RASTERS_AT_ONCE = min(2 * CPU_COUNT, 32)
 _RASTERS_AT_ONCE_ON_A_CLUSTER = 64
 _CANCEL_CHECK_S = 0.1
 
+# As a field's own annotation, it would be imported at once, and pandas with it.
+type _Area = Layer
+
 
 @dataclass(frozen=True)
 class Detector:
@@ -45,7 +48,7 @@ class Detector:
     models: Models
     resolution: str | float = "auto"
     threshold: float | None = None
-    area: Layer | None = None
+    area: _Area | None = None
     device: str = "auto"
     tile_px: int | None = None
     stride_px: int | None = None

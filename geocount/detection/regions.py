@@ -10,7 +10,7 @@ from geocount.arrays import Array, Mask
 from geocount.detection.calibrate.cells import Cells
 from geocount.detection.calibrate.opinions import SAMPLE_PLACES, Opinion, Tally, sample_centres
 from geocount.detection.calibrate.other_scales import Scale, not_among
-from geocount.detection.calibrate.scale import WINDOW_PX
+from geocount.detection.calibrate.scale import SAMPLE_PX
 from geocount.detection.calibrate.threshold import block_thresholds
 from geocount.detection.calibrate.verdict import BORDERLINE, Evidence
 from geocount.detection.calibrate.views import OTHER_VIEWS, View, averaged
@@ -123,7 +123,7 @@ class ScaleCounter:
         """A model checks itself from another viewpoint."""
         model, view = (checker, _AS_IT_IS) if checker else (counter, OTHER_VIEWS[1])
         resolution = self.searcher.possible(self.scale.resolution * view.coarseness)
-        side_px = max(WINDOW_PX, 32 * round(model.card.spacing_px / 6))  # five trees across, on the network's stride
+        side_px = max(SAMPLE_PX, 32 * round(model.card.spacing_px / 6))  # five trees across, on the network's stride
         centres = sample_centres(self.cells, mask, places)
         windows = self.searcher.sample(model, resolution, centres, side_px, view.orientation)
         return self._tally(counter, self.scale.trees, model, Opinion.of_windows(windows, self._spacing(counter)))

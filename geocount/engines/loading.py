@@ -23,7 +23,7 @@ _loading = threading.Lock()
 
 def open_engine(model: Model, device: str, cores: int = CPU_COUNT, *, compiled: bool = False) -> Engine:
     """`compiled` allows OpenVINO. Compiling takes seconds, which does not pay for an epoch that is scored once."""
-    can_compile = compiled and model.card.method == "swift" and find_spec("openvino")
+    can_compile = compiled and find_spec("openvino")
     with _loading:
         if can_compile and (surely_cpu(device) or find_devices(device)[0].type == "cpu"):
             try:

@@ -19,6 +19,8 @@ class Options:
 
     # Whether a pixel's output is the same in any tile. If not, points are merged across the seams.
     tile_independent: ClassVar[bool] = False
+    # Whether the way from a network's outputs to points is all tensor operations, and so can be compiled.
+    points_are_a_graph: ClassVar[bool] = True
     init: ClassVar[str] = "imagenet"
     encoder: ClassVar[str] = "resnet101"
 
@@ -63,6 +65,7 @@ class CenterNetOptions(Options):
 
 @dataclass(frozen=True)
 class WhdOptions(Options):
+    points_are_a_graph = False
     init = "scratch"
     encoder = "none"
     MEAN: ClassVar[float] = 127.5

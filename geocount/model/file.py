@@ -53,6 +53,9 @@ class Model:
         assert source is not None
         return source if isinstance(source, bytes) else source.read_bytes()
 
+    def misfit(self) -> InputError:
+        return InputError(f"{self.name} holds weights that do not fit its card; train a new model.")
+
     def save(self, path: Path) -> None:
         write_bytes(path, self.content)
 

@@ -5,9 +5,9 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
 import torch
+from safetensors.torch import load
 from torch import Tensor, nn
 
-from geocount.errors import InputError
 from geocount.methods import Method, get_method, swift
 from geocount.model.card import Card
 from geocount.model.file import Model, pack_model
@@ -38,12 +38,14 @@ def load_network(model: Model) -> nn.Module:
     try:
         network.load_state_dict(state, assign=True)
     except RuntimeError as error:
-        raise InputError(f"{model.name} holds weights that do not fit its card; train a new model.") from error
+        raise model.misfit() from error
     return network.float()
 
 
 def load_encoder(model: Model) -> nn.Module:
-    return FrozenEncoder(model.encoder_weights())
+    encoder = FrozenEncoder()
+    encoder.transformer.load_state_dict(load(model.encoder_weights()), assign=True)
+    return encoder
 
 
 def to_model(card: Card, network: nn.Module) -> Model:

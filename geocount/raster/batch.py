@@ -8,8 +8,9 @@ from itertools import takewhile
 from pathlib import Path
 
 from geocount.errors import InputError
-from geocount.raster.header import read_header
-from geocount.raster.mosaic import Mosaic, open_mosaic, touching_groups
+from geocount.raster.header import Header, read_header
+from geocount.raster.members import Member, sample_member, stand_ins
+from geocount.raster.mosaic import Mosaic, join_members, open_mosaic, touching_groups
 from geocount.raster.overlap import check_distinct
 from geocount.raster.sources import RasterError, Source, find_sources
 
@@ -48,13 +49,10 @@ class Batch:
         found = (source for group in self.each(find_sources, locations) for source in group)
         return list({(s.location if s.remote else Path(s.location).resolve(), s.member): s for s in found}.values())
 
-    def open(self, sources: list[Source]) -> list[Mosaic]:
-        """Each raster as a mosaic of its own."""
-        pool = ThreadPoolExecutor(_OPENERS, "geocount-open")
-        try:
-            mosaics = self.each(Future.result, [pool.submit(self._open, source) for source in sources])
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+    def open(self, sources: list[Source], *, joined: bool = False) -> list[Mosaic]:
+        """Each raster as a mosaic of its own or, if `joined`, one for each group of rasters that touch."""
+        headers = self._in_parallel(lambda source: read_header(source, self._pixel_size_m), sources)
+        mosaics = self.each(self._join, self._sampled_groups(headers, joined=joined))
         if not self._numbers and (
             lacking := [mosaic.header.source.name for mosaic in mosaics if mosaic.green_for_blue]
         ):
@@ -62,13 +60,33 @@ class Batch:
             logger.info("There is no blue band in %s%s, so green is read in its place.", lacking[0], others)
         return mosaics
 
-    def _open(self, source: Source) -> Mosaic:
-        return open_mosaic([read_header(source, self._pixel_size_m)], self._wanted, self._numbers)
+    def _in_parallel[Item, Result](self, work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        pool = ThreadPoolExecutor(_OPENERS, "geocount-open")
+        try:
+            return self.each(Future.result, [pool.submit(work, item) for item in items])
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
 
-    def join(self, singles: list[Mosaic]) -> list[Mosaic]:
-        """One mosaic for each group of rasters that touch."""
-        groups = touching_groups([single.grid for single in singles], _TOUCHING_PX)
-        return self.each(self._join, ([singles[index] for index in group] for group in groups))
+    def _sampled_groups(self, headers: list[Header], *, joined: bool) -> list[list[Member]]:
+        groups = [[header] for header in headers]
+        if joined and headers:
+            touching = touching_groups([header.grid for header in headers], _TOUCHING_PX)
+            groups = [[headers[at] for at in group] for group in touching]
+        stand_in = {**stand_ins(group) for group in groups}
+        group_size = {header: len(group) for group in groups for header in group}
+        wanted = [header for header in headers if stand_in[header] is header]
+        members = self._in_parallel(
+            lambda own: sample_member(own, self._wanted, self._numbers, group_size[own]), wanted
+        )
+        sampled = {member.header: member for member in members}
+        failed = set(wanted) - set(sampled)
+        if any(group_size[header] > 1 for header in failed):  # the rest may no longer touch
+            return self._sampled_groups([header for header in headers if header not in failed], joined=joined)
+        return [
+            [sampled.get(header) or sampled[stand_in[header]].standing_for(header) for header in group]
+            for group in groups
+            if group[0] not in failed
+        ]
 
     def without(self, damage: RasterError, mosaics: list[Mosaic]) -> list[Mosaic]:
         """Note a file as failed, and return what is left of the mosaics."""
@@ -76,20 +94,20 @@ class Batch:
         left = []
         for mosaic in mosaics:
             sound = [block.header.source for block in mosaic.blocks if block.header.source != damage.source]
-            left += [mosaic] if len(sound) == len(mosaic.blocks) else self.join(self.open(sound))
+            left += [mosaic] if len(sound) == len(mosaic.blocks) else self.open(sound, joined=True)
         return left
 
-    def _join(self, group: list[Mosaic]) -> Mosaic:
+    def _join(self, group: list[Member]) -> Mosaic:
         if len(group) == 1:
-            return group[0]
+            return join_members(group)
         dtype = Counter(member.header.dtype for member in group).most_common(1)[0][0]
         for odd in (member.header for member in group if member.header.dtype != dtype):
             problem = f"holds {odd.dtype} but adjoins rasters that hold {dtype}; end -o with / to count them apart."
             self.failures.append(RasterError(odd.source, problem))
         group = [member for member in group if member.header.dtype == dtype]
-        check_distinct(group)
+        check_distinct(group, lambda header: open_mosaic([header], self._wanted, self._numbers))
         logger.info("Reading %d rasters that touch as one mosaic.", len(group))
-        return open_mosaic([member.header for member in group], self._wanted, self._numbers)
+        return join_members(group)
 
 
 def output_stems(sources: list[Source]) -> dict[Source, str]:

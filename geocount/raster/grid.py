@@ -120,6 +120,10 @@ class Grid:
     def to_map(self, points_px: Array, crs: str | None = None) -> Array:
         return reproject(apply(self.transform, points_px), self.crs, crs)
 
+    def corners_of(self, other: Grid) -> Array:
+        """In this grid's pixels."""
+        return self.to_pixels(other.to_map(other.corners_px), other.crs)
+
     def to_pixels(self, points: Array, crs: str | None = None) -> Array:
         return apply(~self.transform, reproject(points, crs, self.crs))
 

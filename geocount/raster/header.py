@@ -62,6 +62,10 @@ class Header:
         return self.dtype if self.dtype in ("uint8", "uint16") else "float32"
 
     @property
+    def pixel_bytes(self) -> int:
+        return len(self.colours) * np.dtype(self.dtype).itemsize
+
+    @property
     def is_local_tiff(self) -> bool:
         """Whether the pixels that are read are those stored in a GeoTIFF on disk."""
         resampled = self.warped or self.by_control_points

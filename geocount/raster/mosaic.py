@@ -5,6 +5,7 @@ from bisect import bisect
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -16,19 +17,18 @@ lazy from scipy.sparse.csgraph import connected_components
 
 from geocount.arrays import Array
 from geocount.files import digest
-from geocount.raster.bands import RGB, choose_bands, name_bands
+from geocount.raster.bands import RGB
 from geocount.raster.collar import BLACK, WHITE, Colour
 from geocount.raster.grid import Box, Grid, on_earth
 from geocount.raster.header import MAX_SIDE_PX, Header
-from geocount.raster.radiometry import Range, Samples, sample, to_bytes, value_range
+from geocount.raster.members import Member, sample_member
+from geocount.raster.radiometry import Range, to_bytes, value_range
 from geocount.raster.sources import RasterError
 
 # A file within this of the mosaic's pixels is read as it is.
 _ALIGNED_PX = 0.25
 # Blocks of one export shade into each other in brightness. A step this large shows a change of scale.
 _SCALE_STEP = 3
-# Fewer samples than this say nothing of a block's scale.
-_TELLING_SAMPLES = 1000
 
 
 class Block(NamedTuple):
@@ -55,11 +55,15 @@ class Mosaic:
     ranges: tuple[Range, ...]
     collars: tuple[Colour, ...]
     sample_digest: str
-    imaged_share: float
 
     @property
     def header(self) -> Header:
         return self.blocks[0].header
+
+    @cached_property
+    def version(self) -> str:
+        """Differs whenever its pixels may."""
+        return digest(self, [block.header.stamp for block in self.blocks])
 
     @property
     def green_for_blue(self) -> bool:
@@ -67,26 +71,18 @@ class Mosaic:
         return "blue" in numbers and numbers["blue"] == numbers.get("green")
 
 
-class _Member(NamedTuple):
-    """A file's chosen bands, and its samples of them."""
-
-    bands: dict[str, int]
-    alpha: int | None
-    samples: Samples
-    brightness: float | None
-
-
 def open_mosaic(
     headers: Sequence[Header], wanted: Sequence[str] | None = None, numbers: Sequence[int] | None = None
 ) -> Mosaic:
-    """Join `headers`, all of one data type, on the pixels of the one that covers most ground.
+    """Where the files overlap, the earlier wins. See `choose_bands` for the other arguments."""
+    first = sample_member(headers[0], wanted, numbers, len(headers))
+    others = (sample_member(header, wanted or tuple(first.bands), numbers, len(headers)) for header in headers[1:])
+    return join_members([first, *others])
 
-    Where they overlap, the earlier wins. See `choose_bands` for the other arguments.
-    """
-    first = _sample_member(headers[0], wanted, numbers, len(headers))
-    names = tuple(first.bands)
-    members = [first, *(_sample_member(header, wanted or names, numbers, len(headers)) for header in headers[1:])]
 
+def join_members(members: list[Member]) -> Mosaic:
+    """Join files, all of one data type, on the pixels of the one that covers most ground."""
+    headers, names = [member.header for member in members], tuple(members[0].bands)
     base = max((header.grid for header in headers), key=_ground_area)
     places = [_place(header, base) for header in headers]
     extent = Box.union([box for _, box in places])
@@ -110,28 +106,10 @@ def open_mosaic(
         statistics.mode(ranges),
         tuple(sorted(collars)),
         digest(extent.width, extent.height, *(own.values.tobytes() for own in samples)),
-        sum(own.values.shape[1] for own in samples) / max(sum(own.looked_at for own in samples), 1),
     )
 
 
-def _sample_member(header: Header, wanted: Sequence[str] | None, numbers: Sequence[int] | None, every: int) -> _Member:
-    """Of its samples only one in `every` is kept, so that a mosaic of many files holds no more than one file."""
-    values, looked_at, white_edge, border = sample(header)
-    names = name_bands(header, values)
-    bands = choose_bands(header, names, values, wanted, numbers)
-    rows = [number - 1 for number in bands.values()]
-    alpha = names.index("alpha") + 1 if "alpha" in names else None
-    if alpha in bands.values():
-        alpha = None
-    if alpha:
-        values = values.compress(values[alpha - 1] > 0, axis=1)
-    telling = every > 1 and values.shape[1] >= _TELLING_SAMPLES
-    brightness = float(np.median(values[rows[:3]])) if telling else None
-    samples = Samples(values[rows, ::every], looked_at // every, white_edge, None if border is None else border[rows])
-    return _Member(bands, alpha, samples, brightness)
-
-
-def _member_ranges(names: Sequence[str], members: list[_Member]) -> list[tuple[Range, ...]]:
+def _member_ranges(names: Sequence[str], members: list[Member]) -> list[tuple[Range, ...]]:
     """Files share their ranges, which leaves no seam, unless they were saved on different scales."""
     levels = sorted(member.brightness for member in members if member.brightness)
     steps = [brighter for darker, brighter in pairwise(levels) if brighter > _SCALE_STEP * darker > 0]
@@ -153,13 +131,9 @@ def _subgrid(grid: Grid, box: Box) -> Grid:
     return replace(grid, width=box.width, height=box.height, transform=transform)
 
 
-def corners_on(other: Grid, grid: Grid) -> Array:
-    return grid.to_pixels(other.to_map(other.corners_px), other.crs)
-
-
 def _place(header: Header, grid: Grid) -> tuple[Header, Box]:
     """Where a file lies on `grid`. One whose pixels do not line up with the grid's is warped."""
-    corners_px = corners_on(header.grid, grid)
+    corners_px = grid.corners_of(header.grid)
     origin = corners_px[0].round()
     if np.abs(corners_px - origin - header.grid.corners_px).max() < _ALIGNED_PX:
         return header, Box.around(origin + header.grid.corners_px)
@@ -187,7 +161,7 @@ def touching_groups(grids: Sequence[Grid], margin_px: float) -> list[list[int]]:
         if not members:
             continue
         for index in members:
-            corners_px = corners_on(grids[index], grids[members[0]])
+            corners_px = grids[members[0]].corners_of(grids[index])
             if np.isfinite(corners_px).all():
                 footprints[index] = shapely.Polygon(corners_px).buffer(margin_px / 2, join_style="mitre")
         pairs = shapely.STRtree(footprints[members]).query(footprints[members], "intersects")

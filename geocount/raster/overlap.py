@@ -1,6 +1,8 @@
 """Telling the blocks of one picture from two pictures of the same ground, such as two flights."""
 
+from collections.abc import Callable
 from fractions import Fraction
+from functools import cache
 
 import numpy as np
 import shapely
@@ -8,29 +10,32 @@ import shapely
 from geocount.arrays import Array
 from geocount.errors import InputError
 from geocount.raster.grid import Box
-from geocount.raster.mosaic import Mosaic, corners_on
+from geocount.raster.header import Header
+from geocount.raster.members import Member
+from geocount.raster.mosaic import Mosaic
 from geocount.raster.reader import Resampled
 
 # Shares of the larger raster's imaged ground that the other shows too. Blocks may share more than the first if their
 # pixels agree there, but no export's blocks share more than the second.
 _MUCH_SHARED, _NEARLY_ALL_SHARED = 0.6, 0.8
 _AGREEMENT = 0.98
-# `Mosaic.imaged_share` is rough, so pairs are probed from a little below the first share.
+# `Member.imaged_share` is rough, so pairs are probed from a little below the first share.
 _WORTH_PROBING = 0.55
 # Places along each side, and how far around each is read, which must be enough to tell a collar from a shadow.
 _PROBES, _PROBE_MARGIN_PX = 20, 24
 
 
-def check_distinct(group: list[Mosaic]) -> None:
+def check_distinct(group: list[Member], open_alone: Callable[[Header], Mosaic]) -> None:
     """Refuse two different pictures of the same ground, of which only one could be counted."""
-    outlines = np.array([shapely.Polygon(corners_on(member.grid, group[0].grid)) for member in group])
+    outlines = np.array([shapely.Polygon(group[0].header.grid.corners_of(member.header.grid)) for member in group])
     imaged = shapely.area(outlines) * [member.imaged_share for member in group]
-    for first, second in shapely.STRtree(outlines).query(outlines, "intersects").T:
-        one, other = group[first], group[second]
-        if first >= second or one.sample_digest == other.sample_digest:
-            continue
-        overlap = outlines[first].intersection(outlines[second]).area
-        if overlap > _WORTH_PROBING * max(imaged[first], imaged[second]) and _show_same_ground(one, other):
+    pairs = shapely.STRtree(outlines).query(outlines, "intersects")
+    pairs = pairs[:, pairs[0] < pairs[1]]
+    overlaps = shapely.area(shapely.intersection(*outlines[pairs]))
+    alone = cache(open_alone)
+    for pair in pairs.T[overlaps > _WORTH_PROBING * imaged[pairs].max(axis=0)]:
+        one, other = (alone(group[at].header) for at in pair)
+        if one.sample_digest != other.sample_digest and _show_same_ground(one, other):
             raise InputError(
                 f"{one.header.source.name} and {other.header.source.name} show the same ground; "
                 "name one of them, or end -o with / to count each."
@@ -38,7 +43,7 @@ def check_distinct(group: list[Mosaic]) -> None:
 
 
 def _show_same_ground(one: Mosaic, other: Mosaic) -> bool:
-    extent = Box.union([one.grid.box, Box.around(corners_on(other.grid, one.grid))])
+    extent = Box.union([one.grid.box, Box.around(one.grid.corners_of(other.grid))])
     shares = (np.mgrid[:_PROBES, :_PROBES].reshape(2, -1).T + 0.5) / _PROBES
     points_px = np.floor(shares * (extent.width, extent.height)) + extent[:2] + 0.5
     ours = _brightness_at(one, points_px)

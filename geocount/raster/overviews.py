@@ -1,11 +1,7 @@
 """Reading a file at a fraction of its size, where that is cheaper and shows the same picture."""
 
-import math
-import threading
-from collections import OrderedDict
 from fractions import Fraction
 from functools import lru_cache
-from itertools import product
 
 import cv2
 import numpy as np
@@ -14,25 +10,19 @@ from geocount.arrays import Array
 from geocount.raster.grid import Box
 from geocount.raster.header import Header
 from geocount.raster.sources import open_dataset, with_retries
-from geocount.raster.windows import FileReader, Overview, Pixels
+from geocount.raster.windows import FileReader, Overview
 
-# Smaller files decode in the time that choosing would take.
-_WORTH_PX = 16_000_000
 _JPEG_FACTORS = (2, 4, 8)
 # A stored overview is compared with the full pixels at these places, each averaged into a picture of this side.
 _CHECK_SPOTS = ((0.25, 0.25), (0.75, 0.25), (0.5, 0.5), (0.25, 0.75), (0.75, 0.75))
 _CHECK_PX = 48
 # It may differ from them by this share of their spread.
 _TOLERANCE = 0.12
-# Smaller cells cost more in calls than in decoding.
-_LEAST_CELL_PX = 512
-# Holds 680 megapixels of RGB at a quarter of their width.
-_CELL_CACHE_BYTES = 128_000_000
 
 
 def choose_overview(header: Header, reduction: Fraction) -> Overview | None:
     """The smallest version of a file that still has all the detail of pixels `reduction` times as large."""
-    if header.warped or header.by_control_points or reduction < 2 or header.grid.width * header.grid.height < _WORTH_PX:
+    if header.warped or header.by_control_points:
         return None
     # Of a stored overview we average at least four pixels ourselves, which evens out how it was made.
     usable = [each for each in _overviews(header) if each.factor * (1 if each.level is None else 2) <= reduction]
@@ -92,57 +82,3 @@ def _same_ground(full: FileReader, overview: Overview, box: Box) -> Array:
     centre = left - outer.left + (width - 1) / 2, top - outer.top + (height - 1) / 2
     shifted = cv2.getRectSubPix(_first_band(full, outer), (width, height), centre)
     return cv2.resize(shifted, (box.width, box.height), interpolation=cv2.INTER_AREA)
-
-
-class _Cells:
-    """Decoded squares of overviews, shared by all threads. Those that were used longest ago make room."""
-
-    def __init__(self) -> None:
-        self._lock, self._bytes = threading.Lock(), 0
-        self._cells: OrderedDict[object, Pixels] = OrderedDict()
-
-    def get(self, key: object) -> Pixels | None:
-        with self._lock:
-            if key in self._cells:
-                self._cells.move_to_end(key)
-            return self._cells.get(key)
-
-    def put(self, key: object, cell: Pixels) -> None:
-        with self._lock:
-            if self._cells.setdefault(key, cell) is cell:
-                self._bytes += self._size(cell)
-            while self._bytes > _CELL_CACHE_BYTES:
-                self._bytes -= self._size(self._cells.popitem(last=False)[1])
-
-    @staticmethod
-    def _size(cell: Pixels) -> int:
-        return sum(array.nbytes for array in cell if array is not None)
-
-
-_cells = _Cells()
-
-
-def read_by_cells(file: FileReader, header: Header, overview: Overview, box: Box, bands: tuple[int, ...]) -> Pixels:
-    """`box` of a tiled file's overview. Samples, and chunks that overlap, then share one decoding of each tile."""
-    width, height = (math.ceil(_LEAST_CELL_PX / side) * side for side in header.block_px)
-    if overview.level is None:
-        width, height = width // overview.factor, height // overview.factor
-    tops = range(box.top // height * height, box.bottom, height)
-    lefts = range(box.left // width * width, box.right, width)
-    squares = [Box(left, top, left + width, top + height).clip(overview.box) for top, left in product(tops, lefts)]
-    version = header.stamp, overview.factor, bands
-    cells = {square: cell for square in squares if (cell := _cells.get((version, square)))}
-    if missing := [square for square in squares if square not in cells]:
-        for square, cell in zip(missing, file.read_each(missing, bands), strict=True):
-            cells[square] = cell
-            _cells.put((version, square), cell)
-
-    values, valid = np.empty((len(bands), box.height, box.width), header.read_dtype), None
-    for square, cell in cells.items():
-        shared = square.clip(box)
-        here, there = shared.within(box), shared.within(square)
-        values[:, *here] = cell.values[:, *there]
-        if cell.valid is not None:
-            valid = np.ones(values.shape[1:], bool) if valid is None else valid
-            valid[here] = cell.valid[there]
-    return Pixels(values, valid)

@@ -4,7 +4,6 @@ import math
 import os
 import threading
 from collections.abc import Iterator
-from concurrent.futures import CancelledError
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -18,18 +17,22 @@ from rasterio.env import get_gdal_config, set_gdal_config
 
 from geocount.arrays import FILL, Array, Mask
 from geocount.options import Length
-from geocount.raster.collar import clear_collar, shows_more
+from geocount.raster.collar import clear_collar
+from geocount.raster.composer import Composer
 from geocount.raster.grid import Box, Grid
-from geocount.raster.mosaic import Block, Mosaic
-from geocount.raster.overviews import choose_overview, read_by_cells
-from geocount.raster.radiometry import is_nodata, to_bytes
+from geocount.raster.mosaic import Mosaic
+from geocount.raster.overviews import choose_overview
 from geocount.raster.sources import RasterError
-from geocount.raster.windows import FileReader, Overview, Pixels
+from geocount.raster.squares import Squares, halved, is_one_square, padded
+from geocount.raster.windows import Overview
 
 MAX_ENLARGEMENT = 6
 MAX_REDUCTION = 256
 MAX_WORKING_PIXELS = 50_000_000_000
-_MAX_OPEN_FILES = 16
+# Smaller files decode in the time that choosing an overview would take.
+_WORTH_REDUCING_PX = 16_000_000
+# Coarser resolutions then all share one reduced version.
+_MOST_HALVINGS = 3
 # A window is read in pieces of about this size at full resolution, whose rows are at most this long.
 _PIECE_BYTES, _PIECE_ROW_BYTES = 8_000_000, 49_152
 # GDAL's cache must hold the blocks that one piece shares with the next.
@@ -86,6 +89,8 @@ class Resampled:
     across: Fraction
     down: Fraction
     overview: Overview | None = None
+    # With no overview, the pixels may be halved this often as they are decoded, and kept so for other readers.
+    halvings: int = 0
 
     @classmethod
     def at(cls, mosaic: Mosaic, resolution: Length) -> Resampled:
@@ -110,10 +115,13 @@ class Resampled:
         return image
 
     def through_overview(self) -> Resampled:
-        """The same image, read from a reduced version of its file if there is a sound one."""
-        if len(self.mosaic.blocks) > 1:
+        """Nearly the same image, from a reduced version: the file's own if it is sound, or one made as needed."""
+        reduction = min(self.across, self.down)
+        if reduction < 2 or self.mosaic.grid.width * self.mosaic.grid.height < _WORTH_REDUCING_PX:
             return self
-        return replace(self, overview=choose_overview(self.mosaic.header, min(self.across, self.down)))
+        if len(self.mosaic.blocks) == 1 and (overview := choose_overview(self.mosaic.header, reduction)):
+            return replace(self, overview=overview)
+        return replace(self, halvings=min(int(math.log2(reduction)), _MOST_HALVINGS))
 
     @cached_property
     def grid(self) -> Grid:
@@ -128,8 +136,8 @@ class Resampled:
     def open(self, stop: threading.Event | None = None) -> Iterator[Reader]:
         """A reader for one thread, which keeps the files open between reads."""
         cache_bytes = _CACHE_BYTES_PER_READER if self.overview is None else _CACHE_BYTES_PER_OVERVIEW
-        with _block_cache.share(cache_bytes), closing(Reader(self, stop)) as reader:
-            yield reader
+        with _block_cache.share(cache_bytes), closing(Composer(self.mosaic, self.overview, stop)) as composer:
+            yield Reader(self, composer)
 
 
 class _BlockCache:
@@ -159,25 +167,20 @@ _block_cache = _BlockCache()
 
 
 class Reader:
-    """Reads the files under a window, joins them, resamples them and finds their collar."""
+    """Resamples what `composer` reads of the image's files, and finds their collar."""
 
-    def __init__(self, image: Resampled, stop: threading.Event | None) -> None:
-        self._image, self._mosaic, self._stop = image, image.mosaic, stop
-        # From here on, a source pixel is one of the overview's.
-        shrink = image.overview.factor if image.overview else 1
+    def __init__(self, image: Resampled, composer: Composer) -> None:
+        self._image, self._mosaic = image, image.mosaic
+        by_squares = image.overview or image.halvings or is_one_square(image.mosaic)
+        self._source = Squares(composer, image.halvings) if by_squares else composer
+        # From here on, a source pixel is one that has been reduced so far.
+        shrink = image.overview.factor if image.overview else 2**image.halvings
         self._across, self._down = image.across / shrink, image.down / shrink
-        self._extent = image.overview.box if image.overview else image.mosaic.grid.box
-        # OpenCV halves 25 times as fast as it reduces by a fraction.
         least = min(self._across, self._down)
         whole = self._across.denominator == self._down.denominator == 1
         self._halvings = 0 if whole else max(0, int(math.log2(least)) - 1)
         self._step_px = max((factor / 2**self._halvings).denominator for factor in (self._across, self._down))
         self._band_count = len(image.mosaic.band_names)
-        self._files: dict[Block, FileReader] = {}
-
-    def close(self) -> None:
-        while self._files:
-            self._files.popitem()[1].close()
 
     def read(self, box: Box) -> Patch:
         image = self._image
@@ -190,8 +193,6 @@ class Reader:
         whole = Box.union([outer, box])
         canvas = Patch.blank(whole, self._band_count)
         for piece in [outer] if enlarging else self._pieces(outer):
-            if self._stop is not None and self._stop.is_set():
-                raise CancelledError
             self._resample(piece, canvas.crop(piece, whole), enlarging)
         # Snapping may reach past the grid.
         canvas.valid[image.grid.height - whole.top :] = canvas.valid[:, image.grid.width - whole.left :] = False
@@ -204,7 +205,7 @@ class Reader:
     def _pieces(self, box: Box) -> Iterator[Box]:
         """Parts that are small at full resolution, down each column so that cached blocks are used up."""
         header, step = self._mosaic.header, self._step_px
-        pixel_bytes = len(header.colours) * np.dtype(header.dtype).itemsize
+        pixel_bytes = header.pixel_bytes
         most = box.width if header.striped else _PIECE_ROW_BYTES / pixel_bytes / self._across
         width = math.ceil(box.width / math.ceil(box.width / most) / step) * step
         height = math.ceil(_PIECE_BYTES / (width * self._across * self._down * pixel_bytes) / step) * step
@@ -216,18 +217,13 @@ class Reader:
         """Fill `target`, which covers `piece`."""
         factors = (self._across, self._down) * 2
         wanted = Box(*(int(edge * factor) for edge, factor in zip(piece, factors, strict=True)))
-        box = wanted.clip(self._extent)
-        if box.empty or (native := self._compose(box)) is None:
+        box = wanted.clip(self._source.extent)
+        if box.empty or (native := self._source.read(box)) is None:
             return
         source_planes, source_valid = native
 
         def resize(plane: Array, enlarge: int) -> Array:
-            if box != wanted:
-                plane = cv2.copyMakeBorder(
-                    plane, 0, wanted.bottom - box.bottom, 0, wanted.right - box.right, cv2.BORDER_REPLICATE
-                )
-            for _ in range(self._halvings):
-                plane = cv2.resize(plane, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+            plane = halved(padded(plane, box, wanted), self._halvings)
             return cv2.resize(
                 plane, (piece.width, piece.height), interpolation=enlarge if enlarging else cv2.INTER_AREA
             )
@@ -235,50 +231,3 @@ class Reader:
         for band, plane in enumerate(source_planes):
             target.pixels[..., band] = resize(plane, cv2.INTER_CUBIC)
         target.valid[:] = source_valid is None or resize(source_valid * np.uint8(255), cv2.INTER_LINEAR) > 127
-
-    def _compose(self, box: Box) -> Pixels | None:
-        """The source pixels of `box` as uint8, or None if none of them is valid."""
-        blocks = [block for block in self._mosaic.blocks if not block.box.clip(box).empty]
-        if len(blocks) == 1 and blocks[0].box.clip(box) == box:
-            return self._read_block(blocks[0], box)
-        planes = np.zeros((self._band_count, box.height, box.width), np.uint8)
-        valid = np.zeros(planes.shape[1:], bool)
-        for block in blocks:
-            part = block.box.clip(box)
-            if (own := self._read_block(block, part)) is None:
-                continue
-            rows, columns = part.within(box)
-            under, take = planes[:, rows, columns], ~valid[rows, columns]
-            if not take.all():  # where blocks overlap, the first wins unless it shows only its collar
-                take |= shows_more(own.values, under, self._mosaic.collars)
-            if own.valid is not None:
-                take &= own.valid
-            np.copyto(under, own.values, where=take)
-            valid[rows, columns] |= take
-        return Pixels(planes, valid) if valid.any() else None
-
-    def _read_block(self, block: Block, box: Box) -> Pixels | None:
-        header, overview = block.header, self._image.overview
-        if block not in self._files:
-            if len(self._files) == _MAX_OPEN_FILES:  # a window may span thousands of small tiles
-                self.close()
-            self._files[block] = FileReader(header, overview)
-        own = box.moved(-block.box.left, -block.box.top)
-        bands = (*block.bands, block.alpha) if block.alpha else block.bands
-        if overview and not header.striped:
-            pixels = read_by_cells(self._files[block], header, overview, own, bands)
-        else:
-            pixels = self._files[block].read(own, bands)
-        if pixels.hidden:
-            return None
-        values, valid = pixels
-        if block.alpha:
-            values, valid = values[:-1], _both(valid, values[-1] > 0)
-        # A nodata of pure black or white also hits real shadows and glints, so it is left to the collar test.
-        if values.dtype.kind == "f" or 0 < (header.nodata or 0) < np.iinfo(values.dtype).max:
-            valid = _both(valid, ~is_nodata(values, header.nodata))
-        return Pixels(to_bytes(values, block.ranges), None if valid is None or valid.all() else valid)
-
-
-def _both(first: Mask | None, second: Mask) -> Mask:
-    return second if first is None else first & second

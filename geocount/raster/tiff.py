@@ -39,13 +39,14 @@ class StoredBlocks:
             yield square, self._file.read(int(size or 0))
 
 
-def mask_blocks(source: Source, stack: ExitStack) -> StoredBlocks | None:
-    """The mask of a file without overviews, which GDAL stores as its second image, at one bit a pixel."""
+def mask_blocks(source: Source, shape: tuple[int, int], stack: ExitStack) -> StoredBlocks | None:
+    """A file's mask, if it is where GDAL usually stores it: as the second image, at one bit a pixel."""
     try:
         mask = stack.enter_context(rasterio.open(f"GTIFF_DIR:2:{source.uri}"))
     except RasterioIOError:  # it is in a .msk file
         return None
-    return StoredBlocks(mask, source, stack) if mask.get_tag_item("NBITS", "IMAGE_STRUCTURE", 1) == "1" else None
+    is_the_mask = mask.shape == shape and mask.get_tag_item("NBITS", "IMAGE_STRUCTURE", 1) == "1"
+    return StoredBlocks(mask, source, stack) if is_the_mask else None
 
 
 def check_deflate(blocks: StoredBlocks, box: Box) -> None:

@@ -15,7 +15,10 @@ from geocount.raster.grid import Box
 ALIGN_PX = 16
 OVERLAP_PX = 128
 _MAX_TILE_PX = 4096
-_CHUNK_SIDE_PX = 2304
+# Up to this size, one tile is less work than two that overlap.
+_MOST_UNCUT_PX = 736
+# Enough chunks to share out evenly among the cores, if they can be between these sizes.
+_WANTED_CHUNKS, _CHUNK_SIDES_PX = 10, (768, 2304)
 _MAX_CHUNK_PX = 16_000_000
 
 
@@ -69,13 +72,12 @@ class Tiling:
         A striped file decodes whole rows, so its chunks are as wide as memory allows.
         """
         columns, rows = self._spans(extent.left, extent.right), self._spans(extent.top, extent.bottom)
-        across = down = max(1, _CHUNK_SIDE_PX // self.stride_px)
+        side_px = np.clip(math.sqrt(extent.width * extent.height / _WANTED_CHUNKS), *_CHUNK_SIDES_PX)
+        across = down = max(1, int(side_px) // self.stride_px)
         if striped:
             budget = max(1, _MAX_CHUNK_PX // self.stride_px**2)
             across = min(len(columns), max(1, budget // 2))
-            down = max(1, min(down, budget // across))
-        elif len(columns) * len(rows) <= 4 * across * down:
-            across = down = math.ceil(across * 2 / 3)  # enough chunks to share out among the cores
+            down = max(1, min(down**2, budget) // across)
         shapely.prepare(area_px)
         chunks = []
         for row_group in _even_groups(rows, down):
@@ -90,6 +92,23 @@ class Tiling:
                 if tiles:
                     chunks.append(Chunk(tuple(tiles)))
         return chunks
+
+
+class WholeTiles(Tiling):
+    """The last tile of a row or column overhangs the raster by as much as it must to be like the others."""
+
+    def _spans(self, start: int, end: int) -> list[tuple[int, int, int, int]]:
+        return [(first, first + self.tile_px, *core) for first, _, *core in super()._spans(start, end)]  # type: ignore[misc]
+
+
+class FewShapes(WholeTiles):
+    """For a network that takes any size. An engine spends as long on a new size as on three tiles."""
+
+    def _spans(self, start: int, end: int) -> list[tuple[int, int, int, int]]:
+        if end - start > _MOST_UNCUT_PX:
+            return super()._spans(start, end)
+        side_px = math.ceil((end - start) / (2 * ALIGN_PX) + 1) * 2 * ALIGN_PX
+        return [(start - ALIGN_PX, start - ALIGN_PX + side_px, start, end)]
 
 
 def _even_groups[T](items: list[T], most: int) -> list[list[T]]:

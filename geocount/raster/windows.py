@@ -109,10 +109,12 @@ class _OpenFile:
     def __init__(self, header: Header, overview: Overview | None) -> None:
         self._header, self._overview = header, overview
         self.stack = ExitStack()
-        # Only for the tiles of a GeoTIFF on disk, read through JPEG's reduced decoding, are there shortcuts.
-        tiled = header.is_local_tiff and not header.striped
-        self._reduced_tiles = overview if tiled and overview and overview.level is None else None
-        self._uniform_masks: dict[object, Mask | None] = {}
+        # There are shortcuts only for the full-size tiles of a GeoTIFF on disk.
+        self._has_shortcuts = (
+            header.is_local_tiff and not header.striped and not (overview and overview.level is not None)
+        )
+        # By their stored tiles, the windows that show all of their pixels, or none.
+        self._shows_all: dict[object, bool] = {}
 
     def read(self, box: Box, bands: Sequence[int]) -> Pixels:
         header, overview, dataset = self._header, self._overview, self._dataset
@@ -129,22 +131,22 @@ class _OpenFile:
     def _valid(self, box: Box, window: Window) -> Mask | None:
         """A mask is decoded at full size even for reduced pixels, but most of its tiles are stored alike."""
         key = None
-        if self._reduced_tiles and self._mask_blocks:
-            in_file = self._reduced_tiles.in_file(box)
+        if self._has_shortcuts and self._mask_blocks:
+            in_file = self._overview.in_file(box) if self._overview else box
             squares, blocks = zip(*self._mask_blocks.under(in_file), strict=True)
             key = blocks, in_file.moved(-squares[0].left, -squares[0].top)
-            if key in self._uniform_masks:
-                return self._uniform_masks[key]
+            if key in self._shows_all:
+                return None if self._shows_all[key] else np.zeros((box.height, box.width), bool)
         mask: Mask = self._dataset.read_masks(1, window=window, out_shape=(box.height, box.width)) > 0
         valid = None if mask.all() else mask
         if key and (valid is None or not valid.any()):
-            self._uniform_masks[key] = valid
+            self._shows_all[key] = valid is None
         return valid
 
     def _decode_tiles(self, box: Box, bands: Sequence[int], values: Array) -> bool:
         """Fill `values` without GDAL, and say whether that could be done."""
-        overview = self._reduced_tiles
-        if overview is None or self._header.compression != "YCbCr JPEG":
+        overview = self._overview
+        if not (overview and self._has_shortcuts) or self._header.compression != "YCbCr JPEG":
             return False
         for square, tile in self._blocks.under(overview.in_file(box)):
             if not is_usual(tile, self._header.block_px):
@@ -173,7 +175,7 @@ class _OpenFile:
 
     @cached_property
     def _mask_blocks(self) -> StoredBlocks | None:
-        return mask_blocks(self._header.source, self.stack)
+        return mask_blocks(self._header.source, self._dataset.shape, self.stack)
 
     @cached_property
     def _jpeg_tables(self) -> bytes:

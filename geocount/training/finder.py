@@ -41,7 +41,7 @@ class Finder:
         threshold = lowest_threshold(model.card)
         images = [scene.image for scene in scenes]
         areas_px = [scene.ground_px.buffer(margin_px, quad_segs=2) for scene in scenes]
-        if not (model.card.foundation and self.encoder):
+        if not (model.card.foundation and self.encoder and self.encoder.keeps_tokens):
             return find_in_images(
                 model, images, areas_px, threshold, self.device, self.tiling, self.seams, self.progress
             )

@@ -2,12 +2,10 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import torch
-from dask.system import CPU_COUNT
 from torch import Tensor, nn
 
 from geocount.arrays import Array
@@ -18,6 +16,7 @@ from geocount.model.network import compute
 from geocount.points.matching import match
 from geocount.synthetic.fields import Field
 from geocount.training.data.passes import Passes, Sample
+from geocount.training.data.workers import in_workers, worker_count
 from geocount.training.hyperparameters import Hyperparameters
 from geocount.training.loop import Objective, Schedule, fit
 from geocount.training.result import Epoch
@@ -37,8 +36,7 @@ def train_localizer(
     passes = Passes(fields_per_epoch, hyperparameters.batch, hyperparameters.hard_share, seed=0, least_share=0)
 
     def samples(step: int) -> list[Sample]:
-        with ThreadPoolExecutor(CPU_COUNT, "geocount-field") as pool:
-            fields = pool.map(make_field, [rng for _, rng in passes.draws(step)])
+        fields = make_fields([rng for _, rng in passes.draws(step)])
         return [Sample(*field, np.ones(field.centres.shape, bool)) for field in fields]
 
     def loss(maps: Tensor, centres: Tensor) -> Tensor:
@@ -57,10 +55,11 @@ def train_localizer(
         loss,
         points,
         network.to_bytes,
-        most_samplers=1,  # a published batch takes gigabytes, so the threads share one
+        most_samplers=1,  # a published batch takes gigabytes, so the workers share one
     )
     schedule = Schedule(hyperparameters.epochs * passes.steps, math.inf, hyperparameters.rate, hyperparameters)
-    return fit(network, objective, schedule, device, folder, lambda _: None)
+    with in_workers(make_field, worker_count(device)) as make_fields:
+        yield from fit(network, objective, schedule, device, folder, lambda _: None)
 
 
 def localizer_f1(

@@ -25,7 +25,7 @@ from geocount.training.data.passes import Passes, Sample
 from geocount.training.hyperparameters import Hyperparameters
 from geocount.training.result import Epoch
 
-# A GPU learns a batch faster than one thread makes it. Past this many, the threads only wait for each other.
+# A GPU learns a batch faster than one process makes it, so this many are under way at once.
 _MOST_SAMPLERS = 8
 
 

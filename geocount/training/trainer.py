@@ -5,6 +5,7 @@ import logging
 import math
 import time
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import batched
 
 import numpy as np
@@ -18,10 +19,11 @@ from geocount.model.file import Model, load_model, pack_model
 from geocount.model.network import forward, method_of, to_model
 from geocount.points.detections import Detections
 from geocount.training.cards import own_threshold, with_best_size, with_threshold
-from geocount.training.data.batches import Batches, Parent
+from geocount.training.data.batches import Batches, Parent, crop_with_targets
 from geocount.training.data.sampler import Sampler
 from geocount.training.data.scene import Scene, count_labels
 from geocount.training.data.splits import Split
+from geocount.training.data.workers import in_workers, worker_count
 from geocount.training.finder import Finder
 from geocount.training.loop import Objective, Schedule, fit
 from geocount.training.output.run_folder import RunFolder
@@ -43,8 +45,8 @@ logger = logging.getLogger(__name__)
 _STEPS_PER_CUBE_ROOT = 100
 # With a time limit and no step limit, more steps than this many times the default only overfit.
 _LONGEST = 8
-# Encoding a crop costs as much as learning from it three times. So each is learnt from this often, and no more
-# are drawn than can be kept.
+# Without a CUDA card, encoding a crop costs as much as learning from it three times. So each is learnt from this
+# often, and no more are drawn than can be kept.
 _USES_OF_A_CROP, _MOST_CROPS = 6, 4000
 # Between two reports of progress.
 _SCENES_AT_ONCE = 8
@@ -129,7 +131,7 @@ class Trainer:
             steps = settings.steps or hyperparameters.epochs * sampler.passes.steps
         else:
             steps = settings.steps or usual_steps * (_LONGEST if settings.minutes else 1)
-        if card.foundation:
+        if self.finder.encoder and self.finder.encoder.keeps_tokens:
             crop_count = (settings.steps or usual_steps) * sampler.batch_size // _USES_OF_A_CROP
             sampler.limit(min(max(crop_count, sampler.batch_size), _MOST_CROPS))
         now = time.monotonic()
@@ -142,17 +144,20 @@ class Trainer:
 
         method = method_of(card)
         parent = Parent.of(self.start.model, self.network, card, device)
-        objective = Objective(
-            Batches(sampler, method, parent, self.finder.encoder),
-            sampler.passes,
-            lambda network, pixels, dtype, tokens: forward(network, pixels, card, dtype, tokens),
-            method.loss,
-            lambda outputs: method.points(outputs, card.spacing_px, FAINTEST_PEAK),
-            lambda: to_model(card, network).content,
-        )
         # A later fold's early epochs are no better than the first fold's last.
         keeps_models = not self.run.kept_model
-        with self.finder.progress.stage(name.capitalize()) as stage:
+        with (
+            in_workers(partial(crop_with_targets, sampler, method), worker_count(device)) as make_crops,
+            self.finder.progress.stage(name.capitalize()) as stage,
+        ):
+            objective = Objective(
+                Batches(sampler, method, make_crops, parent, self.finder.encoder),
+                sampler.passes,
+                lambda network, pixels, dtype, tokens: forward(network, pixels, card, dtype, tokens),
+                method.loss,
+                lambda outputs: method.points(outputs, card.spacing_px, FAINTEST_PEAK),
+                lambda: to_model(card, network).content,
+            )
             for epoch in fit(network, objective, schedule, device, history.folder, stage.reach):
                 history.epochs.append(epoch)
                 if split.validation:

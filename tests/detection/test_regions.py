@@ -82,7 +82,7 @@ def test_the_large_model_counts_a_small_raster_on_any_engine_and_tiling(encoder,
     assert (trees.attrs["summary"]["counted_by"], trees.attrs["summary"]["reliable"]) == ({"large": 100}, True)
     assert f1(in_pixels(trees, TRANSFORM.a), scene.points_px, within=16) >= 0.97
     resolution_m = trees.attrs["summary"]["resolution_m"]
-    monkeypatch.setattr("geocount.raster.tiling._CHUNK_SIDE_PX", 128)
+    monkeypatch.setattr("geocount.raster.tiling._CHUNK_SIDES_PX", (128, 128))
     monkeypatch.setattr("geocount.detection.schedule.runner.CPU_COUNT", 1)
     assert geocount.detect(ortho, model="large", resolution=resolution_m, tile=1024, stride=896).equals(trees)
     monkeypatch.setitem(sys.modules, "openvino", None)

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import geocount
-from geocount.detection.calibrate.scale import WINDOW_PX
+from geocount.detection.calibrate.scale import SAMPLE_PX
 from geocount.detection.calibrate.views import OTHER_VIEWS
 from geocount.engines.compiled import CompiledEngine
 from geocount.options import Length
@@ -68,4 +68,4 @@ def test_empty_ground_never_reaches_the_network(scene, tmp_path, monkeypatch):
     seen, find = [], CompiledEngine.find
     monkeypatch.setattr(CompiledEngine, "find", lambda *given: seen.extend(given[1]) or find(*given))
     geocount.detect(write_raster(tmp_path / "a.tif", pixels, mask=mask, pixel_m=0.25), resolution="25cm", device="cpu")
-    assert sum(max(tile.shape) > WINDOW_PX for tile in seen) <= 1 + len(OTHER_VIEWS)  # of eleven tiles in each view
+    assert sum(max(tile.shape) > SAMPLE_PX for tile in seen) <= 1 + len(OTHER_VIEWS)  # of eleven tiles in each view

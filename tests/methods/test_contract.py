@@ -39,6 +39,7 @@ def test_a_method_learns(method, plots, tmp_path):
     geocount.train(
         plots / "training.tif", tmp_path, val=plots / "validation.tif", area="all", resolution=resolution, **options
     )
-    found = geocount.detect(plots / "test.tif", model=tmp_path)
+    found = geocount.detect(plots / "test.tif", model=tmp_path, device="cpu")
+    assert "OpenVINO" in found.attrs["summary"]["device"]
     # Points strewn at random would score under 0.2.
     assert geocount.evaluate(found, plots / "test.gpkg", within="5px")["f1"] > (0.7 if method == "whd" else 0.85)

@@ -90,7 +90,8 @@ def test_labels_land_on_their_objects(name, side_px, sizes, root):
         load_model().card,
         Hyperparameters(epochs=1, batch=6, crop=64, crop_height=96, augmentation="flips"),
     )
-    crops = Sampler(split.training, card, hyperparameters, 1, 0).crops(0)
+    sampler = Sampler(split.training, card, hyperparameters, 1, 0)
+    crops = list(map(sampler.crop, sampler.draws(0)))
     centres = [crop.pixels[y, x, 0] for crop in crops for x, y in crop.truth.inside_px.astype(int)]
     assert len(centres) > 6
     assert min(centres) > 200

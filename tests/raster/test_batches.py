@@ -3,6 +3,7 @@
 import json
 import logging
 import sys
+from itertools import product
 
 import geopandas
 import numpy as np
@@ -13,6 +14,7 @@ from helpers import TRANSFORM, cli, f1, listing, write_raster, xy
 
 import geocount
 from geocount.options import Length
+from geocount.raster import members
 from geocount.raster.bands import RGB
 from geocount.raster.batch import Batch
 from geocount.raster.reader import Resampled
@@ -196,7 +198,7 @@ def test_a_shaded_block_keeps_the_scale_of_its_neighbour(scene, tmp_path):
         pixels = scene.pixels[:, left : left + 450].astype("uint16") * gain
         write_raster(tmp_path / f"{left}.tif", pixels, transform=TRANSFORM @ Affine.translation(left, 0))
     batch = Batch(RGB, None, None)
-    (mosaic,) = batch.join(batch.open(batch.sources([str(tmp_path)])))
+    (mosaic,) = batch.open(batch.sources([str(tmp_path)]), joined=True)
     assert mosaic.blocks[0].ranges == mosaic.blocks[1].ranges
 
 
@@ -217,7 +219,24 @@ def test_damage_in_the_first_of_several_open_blocks_names_that_block(scene, tmp_
         pixels = np.tile(scene.pixels[:, :450], (3, 1, 1))
         write_raster(tmp_path / f"{left}.tif", pixels, transform=place, compress="deflate", **TILED)
     batch = Batch(RGB, None, None)
-    (mosaic,) = batch.join(batch.open(batch.sources([str(tmp_path)])))
+    (mosaic,) = batch.open(batch.sources([str(tmp_path)]), joined=True)
     overwrite_a_block(tmp_path / "0.tif")
     with pytest.raises(geocount.GeocountError, match=r"\b0\.tif is truncated or damaged"):
         Resampled.at(mosaic, Length(2, "px")).read(mosaic.grid.box)
+
+
+def test_a_mosaic_of_many_tiles_samples_its_rim_and_reads_them_all(scene, tmp_path, monkeypatch):
+    monkeypatch.setattr("geocount.raster.members._INNER_FILES", 2)
+    sampled, sample = [], members.sample
+    monkeypatch.setattr(members, "sample", lambda header: sampled.append(header) or sample(header))
+    pixels = scene.pixels[:400, :400].copy()
+    pixels[160:240, 320:] = 255
+    for top, left in product(range(0, 400, 80), repeat=2):
+        place = TRANSFORM @ Affine.translation(left, top)
+        write_raster(tmp_path / f"{top}-{left}.tif", pixels[top : top + 80, left : left + 80], transform=place)
+    batch = Batch(RGB, None, None)
+    (mosaic,) = batch.open(batch.sources([str(tmp_path)]), joined=True)
+    assert len(sampled) == 16 + 2
+    patch = Resampled.at(mosaic, Length(1, "px")).read(mosaic.grid.box)
+    assert not patch.valid[160:240, 320:].any()
+    assert np.array_equal(patch.pixels[:, :300], pixels[:, :300])

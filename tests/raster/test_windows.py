@@ -23,7 +23,7 @@ JPEG = {"compress": "jpeg", "photometric": "ycbcr", "tiled": True}
 
 @pytest.fixture(autouse=True)
 def small_files_count_as_large(monkeypatch):
-    monkeypatch.setattr("geocount.raster.overviews._WORTH_PX", 0)
+    monkeypatch.setattr("geocount.raster.reader._WORTH_REDUCING_PX", 0)
 
 
 def reduced(path, factor):
@@ -102,7 +102,25 @@ import sys
 import geocount.detection.destination, geocount.raster.staged, geocount.vector.areas
 from geocount.raster.batch import Batch
 batch = Batch(("red", "green", "blue"), None, None)
-batch.join(batch.open(batch.sources(sys.argv[1:])))
+batch.open(batch.sources(sys.argv[1:]), joined=True)
 print(*{"pandas", "geopandas", "pyogrio", "scipy"} & sys.modules.keys(), end="done")
 """
     assert python(code, ortho).stdout == "done"
+
+
+@pytest.mark.parametrize("factor", [3, 8, 20])
+@pytest.mark.parametrize("tiled", [True, False])
+def test_a_file_with_no_overview_is_decoded_once_for_all_readers(factor, tiled, scene, tmp_path, monkeypatch):
+    monkeypatch.setattr("geocount.raster.squares._SMALL_PX", 0)
+    monkeypatch.setattr("geocount.raster.squares._BAND_BYTES", 1_000_000)
+    pixels = np.tile(scene.pixels, (2, 2, 1))[:1403, :1765]
+    mask = np.ones(pixels.shape[:2], bool)
+    mask[480:1080, 480:1200] = False
+    image = reduced(write_raster(tmp_path / "a.tif", pixels, mask=mask, compress="deflate", tiled=tiled), factor)
+    exact, quick = whole(image), whole(image.through_overview())
+    assert image.through_overview().halvings
+    assert (exact.valid == quick.valid).mean() > 0.995
+    assert np.abs(exact.pixels.astype(int) - quick.pixels)[exact.valid & quick.valid].mean() < 3
+
+    (tmp_path / "a.tif").unlink()
+    assert np.array_equal(image.through_overview().read(Box(7, 9, 50, 60)).pixels, quick.pixels[9:60, 7:50])

@@ -1,4 +1,6 @@
+import time
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -7,17 +9,21 @@ from scenes import make_scene
 
 from geocount.model.file import load_model
 from geocount.model.network import method_of
-from geocount.training.data.batches import Batches
+from geocount.training.data import workers
+from geocount.training.data.batches import Batches, crop_with_targets
 from geocount.training.data.published import published_folds
 from geocount.training.data.sampler import Sampler
 from geocount.training.data.scene import count_labels
 from geocount.training.data.splits import spatial_folds
+from geocount.training.data.workers import in_workers
 from geocount.training.hyperparameters import Hyperparameters
 from geocount.vector.areas import burn
 
 
 def batch(scenes, card, augment, step, **hyperparameters):
-    samples = Batches(Sampler(scenes, card, Hyperparameters(**hyperparameters), augment, 0), method_of(card))(step)
+    sampler, method = Sampler(scenes, card, Hyperparameters(**hyperparameters), augment, 0), method_of(card)
+    with in_workers(partial(crop_with_targets, sampler, method), 0) as make_crops:
+        samples = Batches(sampler, method, make_crops)(step)
     return np.stack([sample.inputs for sample in samples]), np.stack([sample.targets for sample in samples])
 
 
@@ -90,3 +96,18 @@ def test_crops_keep_their_labels_on_the_right_pixels(augmentation):
     assert bright[targets[:, 2] > 0.95].mean() > 200
     # Around each spot, the directions to its label cancel out only if the two coincide.
     assert np.abs((targets[:, :2] * bright[:, None]).sum(axis=(2, 3)) / bright.sum(axis=(1, 2))[:, None]).mean() < 0.05
+
+
+def test_other_processes_make_the_same_crops(monkeypatch):
+    card = load_model().card
+    sampler = Sampler([make_scene(400, 300)], card, Hyperparameters(batch=20), 1, 0)
+    make = partial(crop_with_targets, sampler, method_of(card))
+    expected = [make(draw) for draw in sampler.draws(3)]
+    # Until the processes have started, the work is done here.
+    monkeypatch.setattr(workers, "_make_all", lambda *_: time.sleep(0.1))
+    with in_workers(make, 1) as make_crops:
+        while not (made := make_crops(sampler.draws(3))):
+            pass
+    for (crop, targets), (expected_crop, expected_targets) in zip(made, expected, strict=True):
+        assert np.array_equal(crop.pixels, expected_crop.pixels)
+        assert np.array_equal(targets, expected_targets)

@@ -18,7 +18,7 @@ from geocount.points.detections import Detections
 
 logger = logging.getLogger(__name__)
 
-WINDOW_PX = 192
+SAMPLE_PX = 192
 # Windows stand in rows, as a striped file decodes a whole row for any part of it. Later lattices are tried only
 # where earlier ones fall on too little imagery.
 _LATTICES = (3, 4, 7, 12)
@@ -193,7 +193,7 @@ def in_bounds(xy: Array, bounds: Array) -> Array:
 def _spread_windows(searcher: Searcher, model: Model, resolution: float) -> list[Window]:
     """Windows on the imagery, spread evenly."""
     corner, extent = searcher.bounds[:2], searcher.bounds[2:] - searcher.bounds[:2]
-    side = (model.card.tile_px or WINDOW_PX) * resolution
+    side = (model.card.tile_px or SAMPLE_PX) * resolution
     windows: list[Window] = []
     wanted_area, counts_before = 0.0, None
     # The frozen encoder is slow enough to start with fewer.
@@ -206,7 +206,7 @@ def _spread_windows(searcher: Searcher, model: Model, resolution: float) -> list
         centres = corner + extent * np.stack(shares, axis=-1).reshape(-1, 2)
         if searcher.area is not None:
             centres = centres[shapely.dwithin(searcher.area, shapely.points(centres), side / 4)]
-        windows += [window for window in searcher.sample(model, resolution, centres, WINDOW_PX) if window.imaged_area]
+        windows += [window for window in searcher.sample(model, resolution, centres, SAMPLE_PX) if window.imaged_area]
         wanted_area = wanted_area or _ENOUGH_IMAGED_SHARE * math.prod(counts) * np.minimum(extent, side).prod()
         if sum(window.imaged_area for window in windows) >= wanted_area:
             break

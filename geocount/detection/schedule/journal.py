@@ -49,9 +49,13 @@ class Journal:
         return found
 
     def put(self, key: str, found: Found) -> None:
-        buffer = io.BytesIO()
+        """Written in place: an entry that is cut short fails its checksum."""
+        buffer, path = io.BytesIO(), self.path(f"{key}.npz")
         np.savez(buffer, allow_pickle=False, **_packed(found))
-        write_bytes(self.path(f"{key}.npz"), buffer.getvalue())
+        try:
+            path.write_bytes(buffer.getvalue())
+        except OSError as error:
+            raise unwritable(path, error) from error
 
     def note_written(self, output: Path) -> None:
         write_bytes(self.path(_written_name(output)), b"")

@@ -21,7 +21,7 @@ from geocount.raster.collar import without_specks
 from geocount.raster.grid import Box
 from geocount.raster.pictures import thumbnail
 from geocount.raster.reader import Image, Patch, Resampled
-from geocount.raster.tiling import ALIGN_PX, OVERLAP_PX, Chunk, Tile, Tiling
+from geocount.raster.tiling import ALIGN_PX, OVERLAP_PX, Chunk, FewShapes, Tile, Tiling, WholeTiles
 from geocount.vector.areas import outline
 
 _CROSS = np.array([(0, 0), (-1, 0), (1, 0), (0, -1), (0, 1)])
@@ -85,6 +85,8 @@ class Found(NamedTuple):
 
 def tiling_for(card: Card, tile_px: int | None = None, stride_px: int | None = None) -> Tiling:
     """The tiling asked for, with the model's own for what is not."""
+    if card.tile_independent and tile_px is None and stride_px is None:
+        return FewShapes()
     own_px = card.method_options.tile_px
     if own_px and tile_px not in (None, own_px):
         raise InputError(f"--tile cannot be {tile_px}, as this {card.method} model takes only {own_px}; leave it out.")
@@ -94,14 +96,11 @@ def tiling_for(card: Card, tile_px: int | None = None, stride_px: int | None = N
     return _Windows(card.tile_px, card.tile_px - 2 * ALIGN_PX) if card.foundation and card.tile_px else asked
 
 
-class _Windows(Tiling):
+class _Windows(WholeTiles):
     """Tiles of the frozen encoder's size, with a rim narrower than a user may ask for."""
 
     def __post_init__(self) -> None:
         pass
-
-    def _spans(self, start: int, end: int) -> list[tuple[int, int, int, int]]:
-        return [(first, first + self.tile_px, *core) for first, _, *core in super()._spans(start, end)]  # type: ignore[misc]
 
 
 def search(task: Task, engine: Callable[[], Engine], stop: threading.Event | None = None) -> Found:

@@ -96,9 +96,13 @@ class Searcher:
     @property
     def bounds(self) -> Array:
         """Of all that is to be searched, as (left, top, right, bottom)."""
-        return (
-            np.r_[0, 0, self.mosaic.grid.box[2:] * self.pixel_size] if self.area is None else np.array(self.area.bounds)
-        )
+        return np.r_[0, 0, self._size] if self.area is None else np.array(self.area.bounds)
+
+    @property
+    def _size(self) -> Array:
+        """The whole mosaic's width and height."""
+        size: Array = self.mosaic.grid.box[2:] * self.pixel_size
+        return size
 
     def possible(self, resolution: float) -> float:
         """The nearest resolution that the mosaic can be read at."""
@@ -194,7 +198,7 @@ class Searcher:
 
     def _placed(self, trees_px: Detections, resolution: float) -> Detections:
         trees = trees_px.scaled(*self.working_pixel(resolution))
-        trees = trees[(trees.xy < self.mosaic.grid.box[2:] * self.pixel_size).all(axis=1)]
+        trees = trees[(trees.xy < self._size).all(axis=1)]
         return self.in_area(trees, _AREA_MARGIN_PX * resolution)
 
     def _task(

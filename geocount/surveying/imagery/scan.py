@@ -77,7 +77,7 @@ def open_rasters(
         known = [name for name in wanted if name in names]
         wanted = known + [name for name in names if name not in known][: max(0, 3 - len(known))]
     batch = Batch(wanted[: len(bands or wanted)], bands, pixel_size_m)
-    mosaics = batch.join(batch.open(sources)) if join else batch.open(sources)
+    mosaics = batch.open(sources, joined=join)
     if batch.failures:
         raise batch.total_failure()
     return mosaics

@@ -17,8 +17,9 @@ from geocount.model.file import Model
 from geocount.model.network import forward
 from geocount.points.matching import index
 from geocount.training.data.passes import Sample
-from geocount.training.data.sampler import Crop, Sampler
+from geocount.training.data.sampler import Crop, Draw, Sampler
 from geocount.training.data.tokens import Encoder
+from geocount.training.data.workers import MakeAll
 
 # Asking the parent costs a third of learning, and one crop in this many is enough to keep its knowledge alive.
 _CROPS_PER_REMINDER = 4
@@ -78,24 +79,30 @@ class Parent:
         ]
 
 
+def crop_with_targets(sampler: Sampler, method: Method, draw: Draw) -> tuple[Crop, Array]:
+    crop = sampler.crop(draw)
+    return crop, method.targets(crop.truth)
+
+
 @dataclass(frozen=True)
 class Batches:
-    """Called with a step, gives that step's samples."""
+    """Called with a step, gives that step's samples. `make_crops` applies `crop_with_targets` to draws."""
 
     sampler: Sampler
     method: Method
+    make_crops: MakeAll[Draw, tuple[Crop, Array]]
     parent: Parent | None = None
     encoder: Encoder | None = None
 
     def __call__(self, step: int) -> list[Sample]:
-        crops = self.sampler.crops(step)
+        made = self.make_crops(self.sampler.draws(step))
+        crops, targets = [crop for crop, _ in made], [planes for _, planes in made]
         tokens = self.encoder.recall([crop.pixels for crop in crops]) if self.encoder else []
-        truths = [crop.truth for crop in crops]
         if self.parent:
             some = slice(None, None, _CROPS_PER_REMINDER)
-            truths[some] = self.parent.remind(crops[some], tokens[some])
+            targets[some] = map(self.method.targets, self.parent.remind(crops[some], tokens[some]))
         samples = [
-            Sample(crop.pixels, self.method.targets(truth), truth.points_px, truth.labelled)
-            for crop, truth in zip(crops, truths, strict=True)
+            Sample(crop.pixels, planes, crop.truth.points_px, crop.truth.labelled)
+            for crop, planes in zip(crops, targets, strict=True)
         ]
         return [sample._replace(tokens=own) for sample, own in zip(samples, tokens, strict=True)] if tokens else samples

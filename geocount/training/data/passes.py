@@ -32,7 +32,7 @@ class Sample(NamedTuple):
         """A batch's inputs, targets and tokens."""
 
         def stack(arrays: list[Array]) -> Tensor:
-            return torch.from_numpy(np.stack(arrays)).to(device)
+            return torch.stack([torch.from_numpy(each).to(device) for each in arrays])
 
         tokens = [sample.tokens for sample in samples if sample.tokens is not None]
         inputs, targets = stack([sample.inputs for sample in samples]), stack([sample.targets for sample in samples])

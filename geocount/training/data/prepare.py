@@ -37,7 +37,7 @@ def prepare(
 
     def prepare_one(index: int) -> tuple[Scene, int]:
         scene = to_scene(rasters[index], images[index])
-        staged = stage(images[index], folder / f"{index}.pixels", scene.ground_px)
+        staged = stage(images[index].through_overview(), folder / f"{index}.pixels", scene.ground_px)
         imaged = staged.valid_at(scene.points_px)
         strays = int(scene.on_ground(scene.points_px[~imaged]).sum())
         return replace(scene.only(imaged), image=staged), strays

@@ -33,6 +33,14 @@ _TRIES = 20
 _NO_IMAGE, _LABELLED = 0, 2
 
 
+class Draw(NamedTuple):
+    """All that decides a crop. It shows `patch`, or else any of the scene's labelled ground."""
+
+    rng: np.random.Generator
+    scene_number: int
+    patch: Box | None = None
+
+
 class Crop(NamedTuple):
     """`pixels` are uint8 (height, width, bands)."""
 
@@ -79,9 +87,9 @@ class Sampler:
         """Draw only this many different crops, so that their tokens can be used again."""
         self._crop_count = crop_count
 
-    def crops(self, step: int) -> list[Crop]:
+    def draws(self, step: int) -> list[Draw]:
         if self._patches:
-            return [self.crop(rng, *self._patches[number]) for number, rng in self.passes.draws(step)]
+            return [Draw(rng, *self._patches[number]) for number, rng in self.passes.draws(step)]
         if self.passes.mines:
             generators = [rng for _, rng in self.passes.draws(step)]
         else:
@@ -89,10 +97,10 @@ class Sampler:
                 self._crop_count or 2**62, size=self.batch_size
             )
             generators = [np.random.default_rng([self._seed, number, 2]) for number in numbers]
-        return [self.crop(rng, rng.choice(len(self._scenes), p=self._chances)) for rng in generators]
+        return [Draw(rng, rng.choice(len(self._scenes), p=self._chances)) for rng in generators]
 
-    def crop(self, rng: np.random.Generator, scene_number: int, patch: Box | None = None) -> Crop:
-        """Of `patch`, or else of any of the scene's labelled ground."""
+    def crop(self, draw: Draw) -> Crop:
+        rng, scene_number, patch = draw
         scene, size = self._scenes[scene_number], self._size_px
         view = random_view(rng, self._augment) if self._style == "varied" else random_flips(rng)
         reach_px = math.ceil(np.abs(np.linalg.inv(view)).sum(axis=1).max() * size.max() / 2) + 2

@@ -43,12 +43,19 @@ class Encoder:
         self._lock = threading.Lock()
         self._kept = {path.stem for path in folder.glob("*.tokens")}
 
+    @property
+    def keeps_tokens(self) -> bool:
+        """A CUDA card encodes a window again sooner than a disk gives it back."""
+        return not self._engine().description.startswith("cuda")
+
     def encode(self, windows: Sequence[Array]) -> list[Array]:
         """For windows that will not come again."""
         return self._engine().encode(windows)
 
     def recall(self, windows: Sequence[Array]) -> list[Array]:
         """For windows that will."""
+        if not self.keeps_tokens:
+            return self.encode(windows)
         names = [digest(window.tobytes()) for window in windows]
         with self._lock:
             missing = {name: window for name, window in zip(names, windows, strict=True) if name not in self._kept}

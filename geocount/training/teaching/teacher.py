@@ -26,7 +26,7 @@ from geocount.progress import Progress, Stage
 from geocount.raster.grid import Box
 from geocount.training.cards import own_threshold, with_threshold
 from geocount.training.data.batches import reminded
-from geocount.training.data.sampler import Sampler
+from geocount.training.data.sampler import Draw, Sampler
 from geocount.training.data.scene import Scene, count_labels
 from geocount.training.data.splits import Split
 from geocount.training.data.tokens import Encoder
@@ -156,7 +156,7 @@ class Teacher:
         augment, seed = self.settings.augment, self.settings.seed
         sampler = Sampler(scenes, self.card, Hyperparameters(crop=WINDOW_PX), augment, seed, edge_share=0)
         rng = np.random.default_rng(seed)
-        crops = [sampler.crop(rng, piece) for piece in np.arange(len(scenes)).repeat(crops_each).tolist()]
+        crops = [sampler.crop(Draw(rng, piece)) for piece in np.arange(len(scenes)).repeat(crops_each).tolist()]
         windows = [(crop.pixels, crop.truth) for crop in crops] + self._rehearsals
         features = self._head.features([pixels for pixels, _ in windows], stage.advance)
         knows_classes = bool(self.card.classes) and not self._new_classes
