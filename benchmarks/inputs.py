@@ -8,6 +8,7 @@ import numpy as np
 import rasterio
 import rasterio.shutil
 from measure import WORK, data_folder
+from rasterio.enums import Resampling
 from rasterio.windows import Window
 
 SIZES = ("clip", "estate", "tiles", "mosaic")
@@ -49,6 +50,20 @@ def _build(size: str, layout: str, draft: Path) -> None:
             rasterio.shutil.copy(
                 source, draft, driver="GTiff", bigtiff="yes", num_threads="all_cpus", **LAYOUTS[layout]
             )
+
+
+def coarse_estate(resolution_m: float) -> Path:
+    path = WORK / f"estate-{resolution_m}m.tif"
+    if not path.exists():
+        with rasterio.open(estate()) as source:
+            side_px = round(source.width * source.res[0] / resolution_m)
+            pixels = source.read(out_shape=(side_px, side_px), resampling=Resampling.average)
+            valid = source.read_masks(1, out_shape=(side_px, side_px))
+            place = source.crs, source.transform @ rasterio.Affine.scale(source.width / side_px)
+        with rasterio.open(path, "w", "GTiff", side_px, side_px, 3, *place, "uint8", **LAYOUTS["deflate"]) as file:
+            file.write(pixels)
+            file.write_mask(valid)
+    return path
 
 
 def town_tiles() -> tuple[Path, Path]:

@@ -1,20 +1,18 @@
-"""The published methods, measured: python benchmarks/methods.py [train] [table] [occlusion] [swift]
+"""The published methods, measured: python benchmarks/methods.py [folds] [strips] [pace] [occlusion] [swift]
 
-"train" gives every method MINUTES on one thread, and "table" scores those models. "swift" tries what the papers add on
-the default method.
+"folds" wants a GPU, and "pace" times the models that it made. "swift" tries what the papers add on the default method.
+GEOCOUNT_METHODS may name some of the methods.
 """
 
-import json
 import os
 import timeit
 from contextlib import closing
-from pathlib import Path
+from typing import Any
 from unittest import mock
 
-import geopandas
 import numpy as np
-import shapely
 import torch
+from inputs import coarse_estate, estate
 from measure import WORK, data_folder, geocount, header, row, run_parts
 
 from geocount.engines.loading import open_engine
@@ -24,75 +22,82 @@ from geocount.model.file import Model, load_model
 from geocount.model.network import load_network
 from geocount.options import Length
 from geocount.raster.grid import Box
+from geocount.raster.header import read_header
 from geocount.raster.mosaic import open_mosaic
 from geocount.raster.reader import Resampled
+from geocount.raster.sources import Source
 from geocount.synthetic.fields import Field, blot, rectangles, true_field
 from geocount.training.data.dataset import load_dataset
 from geocount.training.data.prepare import to_scene
-from geocount.training.data.splits import spatial_folds
 from geocount.training.finder import Finder
 from geocount.training.localizer import localizer_f1
 from geocount.training.selection import sweep
 
-MINUTES, RESOLUTION_M = 5, 0.25
+RESOLUTION_M = 0.2
+STEPS_PER_FOLD, STRIP_MINUTES = 2000, 8
 RESNET = "--init imagenet --encoder tu-resnet18.a1_in1k"
-# Rates and batches suit a run of minutes, and were chosen on the validation ground.
+# Rates and batches suit a short run, and are those of docs/methods.md.
 METHODS = {
     "swift": (RESNET, ""),
     "cedirnet": (RESNET, "rate=1e-3 batch=4"),
     "centernet": (RESNET, "rate=3e-3 batch=8 decay=linear"),
     "whd": ("", "rate=2e-3 batch=4 decay=linear tile=128 width=16 alpha=-9"),
 }
+CHOSEN = os.environ.get("GEOCOUNT_METHODS", " ".join(METHODS)).split()
+SCORES = ("Precision", "Recall", "F1", "Count")
 
 
-def first_fold(raster: Path) -> Resampled:
-    """Write the ground to train on and to test on, of the first of three folds."""
-    (labelled,) = load_dataset([str(raster)], None, "all", None).rasters
-    image = Resampled.at(open_mosaic([labelled.header]), Length(RESOLUTION_M, "m"))
-    fold = spatial_folds([to_scene(labelled, image)], 3)[0]
-    for name, scenes in (("training", fold.training + fold.validation), ("test", fold.test)):
-        ground = image.grid.shape_to_map(shapely.union_all([scene.ground_px for scene in scenes]))
-        geopandas.GeoDataFrame(geometry=[ground], crs=image.grid.crs).to_file(WORK / f"{name}.gpkg")
-    return image
+def options_of(method: str) -> list[str]:
+    start, changes = METHODS[method]
+    return ["--method", method, "--within", "2m", *start.split(), *(f"--set={change}" for change in changes.split())]
 
 
-def tiles_per_second(run: Path, image: Resampled) -> float:
+def cells(scores: dict[str, Any]) -> list[str]:
+    shares = (f"{scores[name]:.3f}" for name in ("precision", "recall", "f1"))
+    return [*shares, f"{scores['count']['bias_percent']:+.1f}%"]
+
+
+def folds() -> None:
+    """The protocol works at a file's own pixel size, so it is given a coarser copy of the estate."""
+    data = (coarse_estate(RESOLUTION_M), "--labels", estate().with_suffix(".gpkg"), "--area", "all")
+    schedule = ("--protocol", "published", "--steps", STEPS_PER_FOLD, "--set=checks=4")
+    header("Method", *SCORES, "Validation F1 at each quarter")
+    for method in CHOSEN:
+        metrics = geocount("train", *data, *schedule, *options_of(method), "-o", WORK / method).result
+        each_fold = [[epoch["validation_f1"] for epoch in stage["epochs"]] for stage in metrics["stages"][:-1]]
+        row(f"`{method}`", *cells(metrics["scores"]), ", ".join(f"{f1:.3f}" for f1 in np.mean(each_fold, axis=0)))
+
+
+def strips() -> None:
+    """Learn from one site, and count another."""
+    known, unseen = (data_folder() / f"palm/strip{number}.tif" for number in (1, 2))
+    header("Method", "Steps", *SCORES)
+    for method in CHOSEN:
+        run = WORK / f"strip-{method}"
+        (stage,) = geocount("train", known, *options_of(method), "--minutes", STRIP_MINUTES, "-o", run).result["stages"]
+        geocount("detect", unseen, "--model", run, "-o", run / "trees.gpkg")
+        scores = geocount("evaluate", run / "trees.gpkg", unseen.with_suffix(".gpkg"), "--within", "2m").result
+        row(f"`{method}`", f"{stage['epochs'][-1]['step']:,}", *cells(scores))
+
+
+def tiles_per_second(model: Model, *, compiled: bool) -> float:
     """The engine's pace on real ground, with every core. Smaller tiles count by their share of 512 px."""
-    model = load_model(run)
+    image = Resampled.at(open_mosaic([read_header(Source(str(estate())))]), Length(RESOLUTION_M, "m"))
     side = model.card.method_options.tile_px or 512
-    corners = [(x, y) for x in range(512, 1536, side) for y in range(512, 1536, side)]
+    corners = [(x, y) for x in range(2048, 3072, side) for y in range(2048, 3072, side)]
     tiles = 2 * [image.read(Box(x, y, x + side, y + side)).pixels for x, y in corners]
-    with closing(open_engine(model, "auto", compiled=True)) as engine:
+    with closing(open_engine(model, "cpu", compiled=compiled)) as engine:
         seconds = min(timeit.repeat(lambda: engine.find(tiles, model.card.threshold), number=1, repeat=3))
     return len(tiles) * (side / 512) ** 2 / seconds
 
 
-def train() -> None:
-    first_fold(raster := data_folder() / "palm/estate.tif")
-    shared = ("--area", WORK / "training.gpkg", "--resolution", f"{RESOLUTION_M}m", "--within", "2m")
-    for method, (start, changes) in METHODS.items():
-        options = [*start.split(), *(f"--set={change}" for change in (*changes.split(), "checks=2"))]
-        with mock.patch.dict(os.environ, OMP_NUM_THREADS="1"):
-            geocount("train", raster, "--method", method, *shared, "--minutes", MINUTES, *options, "-o", WORK / method)
-
-
-def table() -> None:
-    raster, trees = data_folder() / "palm/estate.tif", WORK / "methods.gpkg"
-    image = first_fold(raster)
-    header("Method", "Steps", "Precision", "Recall", "F1", "Count", "Parameters", "Tiles a second")
-    for method in METHODS:
-        run = WORK / method
-        (stage,) = json.loads((run / "metrics.json").read_bytes())["stages"]
-        geocount("detect", raster, "--model", run, "--area", WORK / "test.gpkg", "-o", trees)
-        scores = geocount("evaluate", trees, raster.with_suffix(".gpkg"), "--within", "2m").result
-        row(
-            f"`{method}`",
-            f"{stage['epochs'][-1]['step']:,}",
-            *(f"{scores[name]:.3f}" for name in ("precision", "recall", "f1")),
-            f"{scores['count']['bias_percent']:+.1f}%",
-            f"{sum(weights.numel() for weights in load_network(load_model(run)).parameters()):,}",
-            f"{tiles_per_second(run, image):.1f}",
-        )
+def pace() -> None:
+    header("Method", "Parameters", "512 px tiles a second, in torch", "Compiled", "Times torch")
+    for method in CHOSEN:
+        model = load_model(WORK / method)
+        parameter_count = sum(weights.numel() for weights in load_network(model).parameters())
+        in_torch, compiled = (tiles_per_second(model, compiled=compiled) for compiled in (False, True))
+        row(f"`{method}`", f"{parameter_count:,}", f"{in_torch:.1f}", f"{compiled:.1f}", f"{compiled / in_torch:.1f}")
 
 
 def occlusion(shares: tuple[float, ...] = (0, 0.3, 0.5, 0.6, 0.7), within_px: float = 15) -> None:
@@ -150,4 +155,4 @@ def swift() -> None:
 
 
 if __name__ == "__main__":
-    run_parts(train, table, occlusion, swift)
+    run_parts(folds, strips, pace, occlusion, swift)

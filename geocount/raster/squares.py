@@ -92,6 +92,7 @@ class Squares:
         header, overview = composer.mosaic.header, composer.overview
         # A stored overview has blocks of its own, which are as large as the file's.
         shrink = self._factor * (overview.factor if overview and overview.level is None else 1)
+        sides_px: tuple[float, float]
         if is_one_square(composer.mosaic):
             sides_px = composer.mosaic.grid.box[2:]
         elif header.striped and not (overview and overview.level is not None):

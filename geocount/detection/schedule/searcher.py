@@ -101,8 +101,7 @@ class Searcher:
     @property
     def _size(self) -> Array:
         """The whole mosaic's width and height."""
-        size: Array = self.mosaic.grid.box[2:] * self.pixel_size
-        return size
+        return np.multiply(self.mosaic.grid.box[2:], self.pixel_size)
 
     def possible(self, resolution: float) -> float:
         """The nearest resolution that the mosaic can be read at."""
