@@ -1,6 +1,6 @@
-"""Accuracy on real imagery: python benchmarks/accuracy.py [tiling] [clicks] [encoders] [folds] [urban]
+"""Accuracy on real imagery: python benchmarks/accuracy.py [tiling] [encoders] [folds] [urban]
 
-The last four train, for about 4, 5, 12 and 15 minutes on two cores.
+The last three train, for about 5, 12 and 15 minutes on two cores.
 """
 
 import timeit
@@ -8,17 +8,13 @@ from contextlib import closing
 from typing import Any
 
 import numpy as np
-import shapely
 from measure import WORK, data_folder, geocount, header, row, run_parts
 
 from geocount import detect, evaluate
 from geocount.engines.loading import open_engine
 from geocount.model.file import load_model
-from geocount.training.data.dataset import load_dataset
-from geocount.vector.writing import point_frame
 
 SCORES = ("Labels", "Found", "Count", "Precision", "Recall", "F1")
-FOREST = "forest/2019_YELL_2_541000_4977000_image_crop.png"
 
 
 def cells(scores: dict[str, Any]) -> list[str]:
@@ -34,27 +30,6 @@ def tiling() -> None:
         scores = evaluate(detect(raster, tile=tile, stride=stride), default, within="10cm")
         share = min(scores["precision"], scores["recall"])
         row(f"`--tile {tile} --stride {stride}`", f"{scores['found']:,}", f"{share:.2%}")
-
-
-def clicks(counts: tuple[int, ...] = (25, 100)) -> None:
-    """Train on the labels nearest the top left corner, and score on the ground beyond them."""
-    header("Scene", "Clicks", "Seconds", *SCORES)
-    for name, within, pixel_size in (("palm/strip2.tif", 2, None), (FOREST, 1.5, 0.1)):
-        raster = data_folder() / name
-        (scene,) = load_dataset([str(raster)], None, "all", pixel_size).rasters
-        grid, reach_px = scene.header.grid, scene.points_px.max(axis=1)
-        labels = point_frame(grid.to_map(scene.points_px), grid.crs)
-        for count in counts:
-            side_px = np.sort(reach_px)[count - 1 : count + 1].mean()
-            np.savetxt(
-                WORK / "clicks.csv", scene.points_px[reach_px < side_px], delimiter=",", header="col,row", comments=""
-            )
-            scale = ["--pixel-size", f"{pixel_size}m"] if pixel_size else []
-            run = geocount("train", raster, "--labels", WORK / "clicks.csv", "-o", WORK / "clicks", *scale)
-            rest = grid.shape_to_map(shapely.box(*grid.box).difference(shapely.box(0, 0, side_px, side_px)))
-            trees = detect(raster, model=WORK / "clicks", pixel_size=pixel_size)
-            scores = evaluate(trees, labels, within=within, area=labels[:1].set_geometry([rest], crs=grid.crs))
-            row(name, count, f"{run.seconds:.0f}", *cells(scores))
 
 
 def encoders() -> None:
@@ -94,4 +69,4 @@ def urban() -> None:
 
 
 if __name__ == "__main__":
-    run_parts(tiling, clicks, encoders, folds, urban)
+    run_parts(tiling, encoders, folds, urban)

@@ -1,6 +1,7 @@
 """The rasters that the speed benchmarks read, cut from or filled with the estate, and built once."""
 
 from concurrent.futures import ProcessPoolExecutor
+from itertools import product
 from pathlib import Path
 from xml.sax.saxutils import escape
 
@@ -64,6 +65,17 @@ def coarse_estate(resolution_m: float) -> Path:
             file.write(pixels)
             file.write_mask(valid)
     return path
+
+
+def touching_tiles() -> tuple[Path, Path]:
+    """A folder of 380 tiles of 512 px that fit together, and one file of the same pixels."""
+    folder, path = WORK / "touching", WORK / "touching.tif"
+    if not path.exists():
+        folder.mkdir(exist_ok=True)
+        for row, column in product(range(19), range(20)):
+            cut(Window(6000 + 512 * column, 6000 + 512 * row, 512, 512), folder / f"{row}-{column}.tif", "deflate")
+        cut(Window(6000, 6000, 512 * 20, 512 * 19), path, "deflate")
+    return folder, path
 
 
 def town_tiles() -> tuple[Path, Path]:

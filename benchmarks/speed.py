@@ -20,7 +20,7 @@ from unittest import mock
 import numpy as np
 import rasterio
 from gpu import batches, gpu
-from inputs import LAYOUTS, PAPER_SIZE, SIZES, built, estate, repeat, town_tiles
+from inputs import LAYOUTS, PAPER_SIZE, SIZES, built, estate, repeat, touching_tiles, town_tiles
 from measure import GEOCOUNT, WORK, Run, data_folder, decode, geocount, header, row, run_parts, timed
 from rivals import rivals
 
@@ -63,12 +63,11 @@ def detect() -> None:
 
 
 def tiles() -> None:
-    folder, whole = town_tiles()
-    header("383 tiles of towns", "Model", "Seconds", "One file of their pixels, s", "Times that")
-    for model, (name, output) in product(MODELS, {"Into one layer": TREES, "Into a folder": f"{FOUND}/"}.items()):
+    header("Tiles", "Model", "Seconds", "One file of their pixels, s", "Times that")
+    sets = {"380 that fit together": (touching_tiles(), 3), "383 of towns, each apart": (town_tiles(), 1)}
+    for model, (name, (rasters, repeats)) in product(MODELS, sets.items()):
         apart, together = (
-            geocount("detect", raster, "-o", place, "--model", model).seconds
-            for raster, place in ((folder, output), (whole, WORK / "towns.gpkg"))
+            geocount("detect", raster, "-o", TREES, "--model", model, repeats=repeats).seconds for raster in rasters
         )
         row(name, model, f"{apart:.1f}", f"{together:.1f}", f"{apart / together:.1f}")
 
