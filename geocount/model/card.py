@@ -44,6 +44,8 @@ class Card:
     best_size_px
         The size of tree at which it counts best. With this, each region is searched at the scale that suits its
         trees, and without it at `resolution_m`.
+    prefers_own_scale
+        Whether that search keeps `resolution_m` wherever it will do, as labels have shown it to be right.
     lowest_threshold
         With this, a region whose trees are unclear gets a threshold down to this one.
     threshold_shift
@@ -69,6 +71,7 @@ class Card:
     classes: tuple[str, ...] = ()
     foundation: str | None = None
     best_size_px: float | None = None
+    prefers_own_scale: bool = False
     lowest_threshold: float | None = None
     threshold_shift: float = 0
     averages_views: bool = False

@@ -140,4 +140,5 @@ def with_best_size(card: Card, found_px: Sequence[Detections]) -> Card:
         return card
     typical_px = Sizes._make(map(np.concatenate, zip(*sizes, strict=True))).typical
     change = np.clip(typical_px / card.best_size_px, 1 / _MOST_SIZE_CHANGE, _MOST_SIZE_CHANGE)
-    return replace(card, best_size_px=round(float(np.clip(card.best_size_px * change, 4, 256)), 1))
+    best_size_px = round(float(np.clip(card.best_size_px * change, 4, 256)), 1)
+    return replace(card, best_size_px=best_size_px, prefers_own_scale=card.resolution_m is not None)

@@ -46,8 +46,8 @@ _STEPS_PER_CUBE_ROOT = 100
 # With a time limit and no step limit, more steps than this many times the default only overfit.
 _LONGEST = 8
 # Without a CUDA card, encoding a crop costs as much as learning from it three times. So each is learnt from this
-# often, and no more are drawn than can be kept.
-_USES_OF_A_CROP, _MOST_CROPS = 6, 4000
+# often, past which it is learnt by heart, and no more are drawn than can be kept.
+_USES_OF_A_CROP, _MOST_CROPS = 3, 5200
 # Between two reports of progress.
 _SCENES_AT_ONCE = 8
 
@@ -127,13 +127,15 @@ class Trainer:
 
         sampler = Sampler(split.training, card, hyperparameters, settings.augment, settings.seed)
         usual_steps = default_steps(count_labels(split.training))
+        if self.finder.encoder and self.finder.encoder.keeps_tokens:
+            # Half the steps, as each then costs twice as much.
+            usual_steps = min(usual_steps // 2, math.ceil(_MOST_CROPS * _USES_OF_A_CROP / sampler.batch_size))
+            crop_count = (settings.steps or usual_steps) * sampler.batch_size // _USES_OF_A_CROP
+            sampler.limit(min(max(crop_count, sampler.batch_size), _MOST_CROPS))
         if hyperparameters.epochs:
             steps = settings.steps or hyperparameters.epochs * sampler.passes.steps
         else:
             steps = settings.steps or usual_steps * (_LONGEST if settings.minutes else 1)
-        if self.finder.encoder and self.finder.encoder.keeps_tokens:
-            crop_count = (settings.steps or usual_steps) * sampler.batch_size // _USES_OF_A_CROP
-            sampler.limit(min(max(crop_count, sampler.batch_size), _MOST_CROPS))
         now = time.monotonic()
         schedule = Schedule(
             max(1, round(steps * share_of_steps)),

@@ -179,6 +179,9 @@ def test_a_tuned_model_keeps_its_parents_abilities(site, scene, clean, tmp_path)
     )
     found = geocount.detect(site / "block & 'one'.tif", model="geocount-run")
     assert found["crown_m"].median() == pytest.approx(clean["crown_m"].median(), rel=0.15)
+    # Trees that are a little larger are still counted at the resolution at which the threshold was chosen.
+    alike = geocount.detect(write_raster(tmp_path / "alike.tif", scene.pixels, pixel_m=0.17), model="geocount-run")
+    assert alike.attrs["summary"]["resolution_m"] == pytest.approx(card.resolution_m, rel=0.03)
     # The same picture, as trees that are nearly twice as large.
     larger = geocount.detect(write_raster(tmp_path / "larger.tif", scene.pixels, pixel_m=0.225), model="geocount-run")
     ratio = larger.attrs["summary"]["resolution_m"] / found.attrs["summary"]["resolution_m"]

@@ -8,7 +8,7 @@ import numpy as np
 
 from geocount.arrays import Array, Mask
 from geocount.detection.calibrate.cells import Cells, grown, with_neighbours
-from geocount.detection.calibrate.scale import ZOOM, Ladder, octaves_apart
+from geocount.detection.calibrate.scale import TOLERANCE_OCTAVES, ZOOM, Ladder, octaves_apart
 from geocount.detection.calibrate.sizes import Sizes
 from geocount.detection.schedule.searcher import Searcher
 from geocount.model.file import Model
@@ -17,8 +17,6 @@ lazy from geocount.points.matching import index
 
 logger = logging.getLogger(__name__)
 
-# Trees within this many octaves of the best size are counted well as they are.
-_TOLERANCE_OCTAVES = 0.7
 _MOST_SCALES = 3
 # It takes this many sure trees, in a cell and those around it or in one probe, to call for another scale.
 _FEWEST_TREES = 5
@@ -82,9 +80,9 @@ class ScaleFinder:
             if np.isnan(wanted).all():
                 break
             resolution = self.ladder.nearest(float(np.nanquantile(wanted, 0.5, method="lower")))
-            seeds = np.abs(np.log2(wanted / resolution)) < _TOLERANCE_OCTAVES
+            seeds = np.abs(np.log2(wanted / resolution)) < TOLERANCE_OCTAVES
             wanted[seeds] = np.nan
-            if octaves_apart(resolution, self.base.resolution) > _TOLERANCE_OCTAVES / 2:
+            if octaves_apart(resolution, self.base.resolution) > TOLERANCE_OCTAVES / 2:
                 scale = self._spread(resolution, seeds)
                 logger.debug("%d cells ask for %.3g, and %d get it.", seeds.sum(), resolution, scale.mask.sum())
                 wanted[scale.mask] = np.nan
@@ -97,14 +95,14 @@ class ScaleFinder:
         weight = with_neighbours(self.cells.total(sizes.xy, sizes.sureness))
         log_size = with_neighbours(self.cells.total(sizes.xy, sizes.sureness * np.log2(sizes.size)))
         wanted = 2 ** (log_size / np.maximum(weight, 1e-9)) / self._best_size_px
-        unsuited = np.abs(np.log2(wanted / self.base.resolution)) > _TOLERANCE_OCTAVES
+        unsuited = np.abs(np.log2(wanted / self.base.resolution)) > TOLERANCE_OCTAVES
         return np.where(unsuited & (weight >= _FEWEST_TREES), wanted, np.nan)
 
     def _wanted_by_probes(self) -> Array:
         """A closer look at open ground, where saplings may be too small to have been seen at all."""
         cells, wanted = self.cells, np.full(self.cells.shape, np.nan)
         resolution = self.ladder.nearest(self.base.resolution / ZOOM)
-        if octaves_apart(resolution, self.base.resolution) < _TOLERANCE_OCTAVES:
+        if octaves_apart(resolution, self.base.resolution) < TOLERANCE_OCTAVES:
             return wanted
         grown_sizes = Sizes.of(self._grown_base_trees)
         explained = cells.total(grown_sizes.xy, grown_sizes.explained_area(self._best_size_px * self.base.resolution))
@@ -131,7 +129,7 @@ class ScaleFinder:
     def _small_trees(self, trees: Detections, resolution: float) -> Sizes:
         """Those that the base search did not see clearly, and that are too small for it to have."""
         sizes = Sizes.of(not_among(trees, self._grown_base_trees))
-        return sizes.only(np.log2(self._best_size_px * self.base.resolution / sizes.size) > _TOLERANCE_OCTAVES / 2)
+        return sizes.only(np.log2(self._best_size_px * self.base.resolution / sizes.size) > TOLERANCE_OCTAVES / 2)
 
     def _spread(self, resolution: float, seeds: Mask) -> Scale:
         """Search outwards from `seeds` for as long as this resolution pays."""

@@ -29,6 +29,8 @@ _STEPS_AN_OCTAVE = 8
 ZOOM = 2.5
 # Resolutions closer than this show much the same.
 _DISTINCT_OCTAVES = 0.6
+# Trees within this many octaves of the best size are counted well as they are.
+TOLERANCE_OCTAVES = 0.7
 # Enlarging further shows nothing new.
 _MOST_ENLARGEMENT = 2.5
 _COARSEST_M = 0.9
@@ -141,6 +143,13 @@ class _Trials:
         pull = np.clip((self.ladder.usual / exact) ** _PULL, 1 / _MOST_PULL, _MOST_PULL) if self._scaled else 1
         return self.ladder.nearest(exact * pull)
 
+    def will_do(self, resolution: float) -> bool:
+        """Whether it shows trees, of about the best size."""
+        trial = self.at(resolution)
+        if trial.explained_share < NEGLIGIBLE:
+            return False
+        return octaves_apart(trial.sizes.typical, self._best_size_px * resolution) < TOLERANCE_OCTAVES
+
     def try_ladder(self) -> None:
         """Saplings are invisible, and giants shapeless, at a scale that is far from their own."""
         coarser = range(1, math.ceil(math.log(self.ladder.coarsest / self.ladder.usual, ZOOM)) + 1)
@@ -155,8 +164,14 @@ class _Trials:
 def choose_scale(searcher: Searcher, scout: Model, judge: Model, ladder: Ladder) -> float:
     """The resolution at which a typical tree has the best size. A quick `scout` proposes some to a slow `judge`."""
     trials = scouted = _Trials(searcher, scout, ladder)
-    scouted.try_ladder()
     usual = ladder.nearest(ladder.usual)
+    knows_scale = scout.card.prefers_own_scale and searcher.mosaic.grid.pixel_m is not None
+    if knows_scale and scouted.will_do(usual):
+        return usual
+    scouted.try_ladder()
+    # Among scattered trees of all sizes, a coarser scale sees only the large ones, and so seems to fit.
+    if knows_scale and not scouted.convinced and scouted.at(usual).explained_share >= NEGLIGIBLE:
+        return usual
     if judge is not scout:
         trials = _Trials(searcher, judge, ladder)
         for resolution in [*map(scouted.suiting, scouted.ranked()), usual]:
