@@ -1,6 +1,6 @@
 """Accuracy on real imagery: python benchmarks/accuracy.py [tiling] [encoders] [folds] [urban]
 
-The last three train, for about 5, 12 and 15 minutes on two cores.
+The last three train, for about 5, 10 and 40 minutes on two cores.
 """
 
 import timeit
@@ -52,7 +52,7 @@ def encoders() -> None:
 
 
 def folds() -> None:
-    options = ("--folds", 3, "--init", "imagenet", "--area", "all", "--within", "2m")
+    options = ("--folds", 3, "--minutes", 10, "--set", "checks=2", "--area", "all", "--within", "2m")
     run = geocount("train", data_folder() / "palm/estate.tif", *options, "-o", WORK / "folds")
     header("Scene", "Minutes", "Peak MB", *SCORES)
     row("palm/estate.tif, out of fold", f"{run.seconds / 60:.1f}", f"{run.peak_mb:,.0f}", *cells(run.result["scores"]))
@@ -60,12 +60,12 @@ def folds() -> None:
 
 def urban() -> None:
     tiles, model = data_folder() / "urban", WORK / "urban"
-    options = ("--within", "6m", "--steps", 700, "--set", "checks=2")
+    options = ("--within", "6m", "--set", "checks=4")
     run = geocount("train", tiles / "train", "--val", tiles / "val", *options, "-o", model)
-    geocount("detect", tiles / "test", "--model", model, "-o", f"{WORK}/urban-test/")
-    header("Scene", "Minutes", *SCORES)
-    row("urban/val", f"{run.seconds / 60:.1f}", *cells(run.result["scores"]))
-    row("urban/test", "", *cells(evaluate(WORK / "urban-test", tiles / "test", within="6m")))
+    header(f"After {run.seconds / 60:.0f} minutes", *SCORES)
+    for part in ("val", "test"):
+        geocount("detect", tiles / part, "--model", model, "-o", f"{WORK}/urban-{part}/")
+        row(f"urban/{part}", *cells(evaluate(WORK / f"urban-{part}", tiles / part, within="6m")))
 
 
 if __name__ == "__main__":

@@ -124,7 +124,7 @@ def find(name: str, model: str | Path, seed: int = 0) -> Found:
     rasters = pictures_of(name, seed)
     with work_kept():
         trees = detect(rasters, model=model, class_="palm" if "coconut" in name else None)
-    each = [trees] if len(rasters) == 1 else [trees[trees["raster"] == raster.name] for raster in rasters]
+    each = [trees] if len(rasters) == 1 else [trees[trees["raster"] == str(raster)] for raster in rasters]
     return {raster: own.get_coordinates().to_numpy() for raster, own in zip(rasters, each, strict=True)}
 
 
