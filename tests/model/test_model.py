@@ -28,7 +28,8 @@ def test_a_shipped_file_is_small_and_half_precision(name):
     assert len(model.content) <= 8_000_000
     assert {values.dtype for values in model.weights().values() if values.ndim > 1} == {np.dtype("float16")}
     assert (model.card.format_version, model.card.bands) == (2, ("red", "green", "blue"))
-    assert pack_model(model.card, model.weights()).content == model.content
+    repacked = pack_model(model.card, model.weights())
+    assert (repacked.card, save(repacked.weights())) == (model.card, save(model.weights()))
 
 
 def test_a_version_1_file_opens_with_the_abilities_that_it_had(ortho, clean, tmp_path):

@@ -8,6 +8,7 @@ import os
 import shlex
 import shutil
 import subprocess
+import sysconfig
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -26,6 +27,12 @@ TIMEOUT_S = 300
 def require(*programs):
     if missing := [program for program in programs if not shutil.which(program)]:
         pytest.skip(f"{missing[0]} is not installed (Debian: qgis, xvfb and xauth)")
+
+
+def qgis_environment(**more):
+    """QGIS takes its libraries from the first Python on the PATH, which must not be an activated geocount's."""
+    folders = [folder for folder in os.get_exec_path() if folder != sysconfig.get_path("scripts")]
+    return {**os.environ, "PATH": os.pathsep.join(folders), **more}
 
 
 def new_profile(home):
@@ -62,7 +69,7 @@ def qgis_process(tmp_path_factory):
     # Debian's wrapper script passes an option that the program does not know.
     program = [*LAUNCHER, "qgis_process"] if LAUNCHER else [shutil.which("qgis_process.bin") or "qgis_process"]
     home = new_profile(tmp_path_factory.mktemp("perfil é"))
-    environment = {**os.environ, "QT_QPA_PLATFORM": "offscreen", "QGIS_CUSTOM_CONFIG_PATH": str(home)}
+    environment = qgis_environment(QT_QPA_PLATFORM="offscreen", QGIS_CUSTOM_CONFIG_PATH=str(home))
 
     def start(algorithm, **parameters):
         command = [
@@ -116,7 +123,7 @@ class Desktop:
         scripts = Path(__file__).with_name("in_qgis")
         command = ["xvfb-run", "-a", "-s", "-screen 0 1280x800x24", *LAUNCHER, "qgis", "--nologo", "--noversioncheck"]
         command += ["--profiles-path", self._home, "--code", scripts / "serve.py"]
-        environment = {**os.environ, "QT_QPA_PLATFORM": "xcb", "TEST_SCRIPTS": scripts, "TEST_HOME": self._home}
+        environment = qgis_environment(QT_QPA_PLATFORM="xcb", TEST_SCRIPTS=scripts, TEST_HOME=self._home)
         environment.pop("QGIS_CUSTOM_CONFIG_PATH", None)
         with (self._home / "log").open("w") as log:
             self._process = subprocess.Popen(command, env=environment, stdout=log, stderr=log)

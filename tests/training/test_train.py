@@ -68,7 +68,7 @@ def test_bare_folds_write_a_whole_run(site, scene):
 def test_ctrl_c_keeps_a_model_and_the_resumed_run_equals_an_unbroken_one(site, monkeypatch):
     options = {"steps": 4, "area": "all", "device": "cpu"}
     geocount.train(output="unbroken", **options)
-    keep, kept, steps, batch = RunFolder.keep, [], [], sampler.Sampler.crops
+    keep, kept, steps, batch = RunFolder.keep, [], [], sampler.Sampler.draws
 
     def interrupt(*arguments):
         kept.append(keep(*arguments))
@@ -81,7 +81,7 @@ def test_ctrl_c_keeps_a_model_and_the_resumed_run_equals_an_unbroken_one(site, m
     assert load_model("broken").card.provenance["steps"] <= 2
     with pytest.raises(geocount.GeocountError, match="already holds a run"):
         geocount.train(output="broken", seed=1, **options)
-    monkeypatch.setattr(sampler.Sampler, "crops", lambda self, step: steps.append(step) or batch(self, step))
+    monkeypatch.setattr(sampler.Sampler, "draws", lambda self, step: steps.append(step) or batch(self, step))
     geocount.train(output="broken", **options)
     assert steps == [2, 3, 4]  # one batch is made ahead
     assert (site / "broken/.resume").exists() is False
