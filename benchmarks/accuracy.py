@@ -1,6 +1,6 @@
 """Accuracy on real imagery: python benchmarks/accuracy.py [tiling] [encoders] [folds] [urban]
 
-The last three train, for about 5, 10 and 40 minutes on two cores.
+The last three train, for about 5, 12 and 40 minutes on two cores.
 """
 
 import timeit
@@ -52,7 +52,7 @@ def encoders() -> None:
 
 
 def folds() -> None:
-    options = ("--folds", 3, "--minutes", 10, "--set", "checks=2", "--area", "all", "--within", "2m")
+    options = ("--folds", 3, "--init", "imagenet", "--area", "all", "--within", "2m")
     run = geocount("train", data_folder() / "palm/estate.tif", *options, "-o", WORK / "folds")
     header("Scene", "Minutes", "Peak MB", *SCORES)
     row("palm/estate.tif, out of fold", f"{run.seconds / 60:.1f}", f"{run.peak_mb:,.0f}", *cells(run.result["scores"]))

@@ -24,7 +24,7 @@ from geocount.points.detections import Detections
 from geocount.points.matching import index
 from geocount.progress import Progress, Stage
 from geocount.raster.grid import Box
-from geocount.training.cards import own_threshold, with_threshold
+from geocount.training.cards import own_threshold, with_best_size, with_threshold
 from geocount.training.data.batches import reminded
 from geocount.training.data.sampler import Draw, Sampler
 from geocount.training.data.scene import Scene, count_labels
@@ -134,10 +134,10 @@ class Teacher:
         contest = Contest(self._score(start_found, start_threshold), self._score(found, threshold))
         histories = [self._history(fold, losses[fold], found, threshold) for fold in range(FOLDS)]
         if contest.improved:
-            model = self._model(with_threshold(self.card, threshold, self._as_on_site(found)), weights)
+            model = self._model(with_threshold(self.card, threshold, self._as_on_site(found)), weights, found)
         elif self._new_classes:
             weights, found, _ = in_folds(only_classes=True)
-            model, threshold = self._model(self.card, weights), start_threshold
+            model, threshold = self._model(self.card, weights, found), start_threshold
         else:
             model = self.start.unchanged({**self.card.provenance, "steps": 0})
             found, threshold = start_found, start_threshold
@@ -220,7 +220,11 @@ class Teacher:
         history.scores = [self._score(found, threshold, held)]
         return history
 
-    def _model(self, card: Card, weights: Weights) -> Model:
+    def _model(self, card: Card, weights: Weights, found: list[Detections]) -> Model:
+        sizes_m = [size_m for scene in self.scenes if (size_m := scene.image.grid.resolution_m)]
+        if self._new_classes and sizes_m:
+            # Size tells one class from another, so they must be seen at the scale at which they were taught.
+            card = with_best_size(replace(card, resolution_m=round(float(np.median(sizes_m)), 3)), found)
         self.network.load_state_dict(weights, strict=False)
         return to_model(replace(card, provenance={**card.provenance, "steps": self._steps}), self.network)
 
