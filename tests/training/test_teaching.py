@@ -107,6 +107,7 @@ def test_classes_are_learnt_and_reported(grove, tmp_path):
     metrics = geocount.train(raster, tmp_path / "run", labels=tmp_path / "review.gpkg", class_field="Health")
     assert metrics["classes"] == list(metrics["class_scores"]) == ["alive", "dead"]
     found = geocount.detect(raster, model=tmp_path / "run")
+    assert load_model(tmp_path / "run").card.prefers_own_scale == (metrics["kept"] == "taught")
     for name, own in truth[truth.within(rest)].groupby("health"):
         assert f1(xy(found[found.within(rest) & (found["class"] == name)]), xy(own), WITHIN_M) > 0.85
     with pytest.raises(geocount.GeocountError, match="has no column called age"):

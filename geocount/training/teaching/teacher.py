@@ -134,10 +134,11 @@ class Teacher:
         contest = Contest(self._score(start_found, start_threshold), self._score(found, threshold))
         histories = [self._history(fold, losses[fold], found, threshold) for fold in range(FOLDS)]
         if contest.improved:
-            model = self._model(with_threshold(self.card, threshold, self._as_on_site(found)), weights, found)
+            card = with_threshold(self.card, threshold, self._as_on_site(found))
+            model = self._model(self._at_taught_scale(card, found) if self._new_classes else card, weights)
         elif self._new_classes:
             weights, found, _ = in_folds(only_classes=True)
-            model, threshold = self._model(self.card, weights, found), start_threshold
+            model, threshold = self._model(self.card, weights), start_threshold
         else:
             model = self.start.unchanged({**self.card.provenance, "steps": 0})
             found, threshold = start_found, start_threshold
@@ -220,11 +221,14 @@ class Teacher:
         history.scores = [self._score(found, threshold, held)]
         return history
 
-    def _model(self, card: Card, weights: Weights, found: list[Detections]) -> Model:
+    def _at_taught_scale(self, card: Card, found: list[Detections]) -> Card:
+        """Size tells one class from another, so they must be seen at the scale at which they were taught."""
         sizes_m = [size_m for scene in self.scenes if (size_m := scene.image.grid.resolution_m)]
-        if self._new_classes and sizes_m:
-            # Size tells one class from another, so they must be seen at the scale at which they were taught.
-            card = with_best_size(replace(card, resolution_m=round(float(np.median(sizes_m)), 3)), found)
+        if not sizes_m:
+            return card
+        return with_best_size(replace(card, resolution_m=round(float(np.median(sizes_m)), 3)), found)
+
+    def _model(self, card: Card, weights: Weights) -> Model:
         self.network.load_state_dict(weights, strict=False)
         return to_model(replace(card, provenance={**card.provenance, "steps": self._steps}), self.network)
 
