@@ -95,7 +95,7 @@ def test_full_training_from_the_large_model_encodes_each_window_once(grove, enco
     monkeypatch.setattr(Encoder, "encode", lambda self, windows: seen.extend(windows) or encode(self, windows))
     options = {"init": "large", "steps": 12, "set": {"checks": 2, "batch": 4, "rate": 1e-4}}
     metrics = geocount.train(raster, tmp_path, labels=truth, area="all", **options)
-    assert len({window.tobytes() for window in seen}) == len(seen) < 12 * 4
+    assert len({window.tobytes() for window in seen}) == len(seen) <= 12 * 4 / 2
     assert metrics["taught"]["f1"] >= metrics["start"]["f1"] - 0.03
     assert load_model(tmp_path).card.foundation
 
