@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 
 GEOCOUNT = [sys.executable, "-m", "geocount"]
 WORK = Path("build/benchmarks").absolute()
+FOUND = WORK / "found"
 
 
 class Run(NamedTuple):
@@ -45,6 +47,16 @@ def timed(*command: object, repeats: int = 1) -> Run:
 
 def geocount(*arguments: object, repeats: int = 1) -> Run:
     return timed(*GEOCOUNT, *arguments, "--json", "-q", "--overwrite", repeats=repeats)
+
+
+def both_ways(command: str, *arguments: object, repeats: int = 1, **options: object) -> tuple[Run, Run]:
+    """The same call from the command line and from Python, each as a whole process."""
+    words = [word for name, value in options.items() for word in (f"--{name}", value)]
+    call = f"import geocount, json, sys; geocount.{command}(*sys.argv[2:], **json.loads(sys.argv[1]), overwrite=True)"
+    shutil.rmtree(FOUND, ignore_errors=True)
+    by_cli = geocount(command, *arguments, *words, repeats=repeats)
+    shutil.rmtree(FOUND, ignore_errors=True)
+    return by_cli, timed(sys.executable, "-c", call, json.dumps(options, default=str), *arguments, repeats=repeats)
 
 
 def decode(raster: Path, repeats: int = 1) -> Run:

@@ -1,6 +1,6 @@
 """The published methods, measured: python benchmarks/methods.py [folds] [strips] [pace] [occlusion] [swift]
 
-"folds" wants a GPU, and "pace" times the models that it made. "swift" tries what the papers add on the default method.
+"pace" times the models that "folds" made. "swift" tries what the papers add on the default method.
 GEOCOUNT_METHODS may name some of the methods.
 """
 
@@ -33,22 +33,22 @@ from geocount.training.finder import Finder
 from geocount.training.localizer import localizer_f1
 from geocount.training.selection import sweep
 
-RESOLUTION_M = 0.2
-STEPS_PER_FOLD, STRIP_MINUTES = 2000, 8
+RESOLUTION_M = 0.25
+STRIP_MINUTES = 8
 RESNET = "--init imagenet --encoder tu-resnet18.a1_in1k"
-# Rates and batches suit a short run, and are those of docs/methods.md.
+# Where each starts, its steps in a fold, and settings that suit a short run, as in docs/methods.md.
 METHODS = {
-    "swift": (RESNET, ""),
-    "cedirnet": (RESNET, "rate=1e-3 batch=4"),
-    "centernet": (RESNET, "rate=3e-3 batch=8 decay=linear"),
-    "whd": ("", "rate=2e-3 batch=4 decay=linear tile=128 width=16 alpha=-9"),
+    "swift": (RESNET, 400, ""),
+    "cedirnet": (RESNET, 400, "rate=1e-3 batch=4"),
+    "centernet": (RESNET, 400, "rate=3e-3 batch=8 decay=linear"),
+    "whd": ("", 2000, "rate=2e-3 batch=4 decay=linear augmentation=varied tile=128 width=16 alpha=-25"),
 }
 CHOSEN = os.environ.get("GEOCOUNT_METHODS", " ".join(METHODS)).split()
 SCORES = ("Precision", "Recall", "F1", "Count")
 
 
 def options_of(method: str) -> list[str]:
-    start, changes = METHODS[method]
+    start, _, changes = METHODS[method]
     return ["--method", method, "--within", "2m", *start.split(), *(f"--set={change}" for change in changes.split())]
 
 
@@ -60,12 +60,14 @@ def cells(scores: dict[str, Any]) -> list[str]:
 def folds() -> None:
     """The protocol works at a file's own pixel size, so it is given a coarser copy of the estate."""
     data = (coarse_estate(RESOLUTION_M), "--labels", estate().with_suffix(".gpkg"), "--area", "all")
-    schedule = ("--protocol", "published", "--steps", STEPS_PER_FOLD, "--set=checks=4")
-    header("Method", *SCORES, "Validation F1 at each quarter")
+    header("Method", "Steps", *SCORES, "Validation F1 at each quarter")
     for method in CHOSEN:
+        _, steps, _ = METHODS[method]
+        schedule = ("--protocol", "published", "--steps", steps, "--set=checks=4")
         metrics = geocount("train", *data, *schedule, *options_of(method), "-o", WORK / method).result
         each_fold = [[epoch["validation_f1"] for epoch in stage["epochs"]] for stage in metrics["stages"][:-1]]
-        row(f"`{method}`", *cells(metrics["scores"]), ", ".join(f"{f1:.3f}" for f1 in np.mean(each_fold, axis=0)))
+        quarters = ", ".join(f"{f1:.3f}" for f1 in np.mean(each_fold, axis=0))
+        row(f"`{method}`", f"{steps:,}", *cells(metrics["scores"]), quarters)
 
 
 def strips() -> None:

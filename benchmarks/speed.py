@@ -1,14 +1,13 @@
 """Time and memory of whole commands: python benchmarks/speed.py [PART...]
 
-The parts are detect, tiles, first, others, rivals, tenfold, points, refusals, batches and gpu. They build 8 GB of
-rasters in build/benchmarks, once. GEOCOUNT_LAYOUTS may name some of jpeg, deflate and lzw, GEOCOUNT_SIZES some of
-clip, estate, tiles and mosaic, and GEOCOUNT_MODELS some of bundled, auto and large.
+The parts are detect, tiles, first, commands, plugin, rivals, tenfold, points, refusals, batches and gpu. They build
+8 GB of rasters in build/benchmarks, once. GEOCOUNT_LAYOUTS may name some of jpeg, deflate and lzw, GEOCOUNT_SIZES some
+of clip, estate, tiles and mosaic, GEOCOUNT_MODELS some of bundled, auto and large, and GEOCOUNT_SITES some of strip,
+estate and tenfold.
 """
 
-import json
 import os
 import resource
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -19,9 +18,10 @@ from unittest import mock
 
 import numpy as np
 import rasterio
+from commands import commands, plugin
 from gpu import batches, gpu
-from inputs import LAYOUTS, PAPER_SIZE, SIZES, built, estate, repeat, touching_tiles, town_tiles
-from measure import GEOCOUNT, WORK, Run, data_folder, decode, geocount, header, row, run_parts, timed
+from inputs import LAYOUTS, PAPER_SIZE, SIZES, built, repeat, touching_tiles, town_tiles
+from measure import FOUND, GEOCOUNT, WORK, Run, both_ways, data_folder, decode, geocount, header, row, run_parts
 from rivals import rivals
 
 CHOSEN = os.environ.get("GEOCOUNT_LAYOUTS", " ".join(LAYOUTS)).split()
@@ -29,23 +29,13 @@ CHOSEN_SIZES = os.environ.get("GEOCOUNT_SIZES", " ".join(SIZES)).split()
 MODELS = os.environ.get("GEOCOUNT_MODELS", "bundled auto").split()
 REPEATS = {"clip": 3, "estate": 3}
 TITLES = ("Decode, s", "CLI, s", "Times the decode", "Peak MB", "Python, s", "Times the decode", "Peak MB")
-TREES, FOUND = WORK / "trees.gpkg", WORK / "found"
+TREES = WORK / "trees.gpkg"
 
 
 @cache
 def baseline_s(size: str, layout: str) -> float:
     decode(built(size, layout))  # which warms the file cache
     return decode(built(size, layout), REPEATS.get(size, 1)).seconds
-
-
-def both_ways(command: str, *arguments: object, repeats: int = 1, **options: object) -> tuple[Run, Run]:
-    """The same call from the command line and from Python, each as a whole process."""
-    words = [word for name, value in options.items() for word in (f"--{name}", value)]
-    call = f"import geocount, json, sys; geocount.{command}(*sys.argv[2:], **json.loads(sys.argv[1]), overwrite=True)"
-    shutil.rmtree(FOUND, ignore_errors=True)
-    by_cli = geocount(command, *arguments, *words, repeats=repeats)
-    shutil.rmtree(FOUND, ignore_errors=True)
-    return by_cli, timed(sys.executable, "-c", call, json.dumps(options, default=str), *arguments, repeats=repeats)
 
 
 def report(names: tuple[str, ...], decode_s: float, runs: tuple[Run, Run]) -> None:
@@ -79,24 +69,6 @@ def first() -> None:
         with tempfile.TemporaryDirectory() as cache, mock.patch.dict(os.environ, GEOCOUNT_CACHE=cache):
             cold, warm = (geocount("detect", built("clip", "jpeg"), "-o", TREES, "--model", model) for _ in range(2))
         row(model, f"{cold.seconds:.1f}", f"{warm.seconds:.1f}", f"{cold.seconds / warm.seconds:.1f}")
-
-
-def others() -> None:
-    """`train` takes 30 steps, so that its reading, validation and report show beside them."""
-    labels, plan = estate().with_suffix(".gpkg"), WORK / "survey.toml"
-    header("Command", "Input", "Layout", *TITLES)
-    for size in CHOSEN_SIZES:
-        for layout in CHOSEN:
-            raster, decode_s = built(size, layout), baseline_s(size, layout)
-            geocount("detect", raster, "-o", TREES)
-            plan.write_text(f"output = 'sites'\n[[site]]\nname = 'site'\nraster = '{raster}'\n")
-            for command, arguments, options in (
-                ("train", [raster], {"labels": labels, "steps": 30, "output": WORK / "run"}),
-                ("evaluate", [TREES, labels], {"within": "2m"}),
-                ("survey", [TREES], {"raster": raster, "output": WORK / "survey"}),
-                ("run", [plan], {}),
-            ):
-                report((f"`{command}`", size, layout), decode_s, both_ways(command, *arguments, **options))
 
 
 def tenfold() -> None:
@@ -166,4 +138,4 @@ def refusals() -> None:
 
 
 if __name__ == "__main__":
-    run_parts(detect, tiles, first, others, rivals, tenfold, points, refusals, batches, gpu)
+    run_parts(detect, tiles, first, commands, plugin, rivals, tenfold, points, refusals, batches, gpu)

@@ -109,7 +109,7 @@ class Review(Algorithm):
     def initAlgorithm(self, config: object = None) -> None:
         self.add(QgsProcessingParameterRasterLayer("INPUT", "Orthomosaic"))
         _add_model(self, "Model")
-        self.add(_number("PATCH_COUNT", "How many patches", _WHOLE, 1, 1000), advanced=True)
+        self.add(_number("PATCH_COUNT", "How many patches", _WHOLE, 1, 200), advanced=True)
         _add_imagery(self)
         self.add(QgsProcessingParameterFileDestination("OUTPUT", "Review file", "GeoPackage (*.gpkg)"))
         self.addOutput(QgsProcessingOutputVectorLayer("PATCHES", "Patches", _POLYGONS))

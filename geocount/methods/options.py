@@ -21,6 +21,8 @@ class Options:
     tile_independent: ClassVar[bool] = False
     # Whether the way from a network's outputs to points is all tensor operations, and so can be compiled.
     points_are_a_graph: ClassVar[bool] = True
+    # Whether a surer point has a higher score.
+    scores_points: ClassVar[bool] = True
     init: ClassVar[str] = "imagenet"
     encoder: ClassVar[str] = "resnet101"
 
@@ -66,6 +68,7 @@ class CenterNetOptions(Options):
 @dataclass(frozen=True)
 class WhdOptions(Options):
     points_are_a_graph = False
+    scores_points = False
     init = "scratch"
     encoder = "none"
     MEAN: ClassVar[float] = 127.5

@@ -25,6 +25,8 @@ _FRESH_SPACING_PX, _FOUNDATION_SPACING_PX = 32, 24
 _SPACING_PER_SIZE = 1.2
 # Labels whose spacing is within this factor of what the parent expects are no reason to change its card.
 _SAME_SPACING = 1.3
+# A crown whose centre lies outside the imagery makes a peak on its rim.
+_EDGE_PX = 1.5
 # The limits of a card.
 _SPACING_RANGE_PX, _MOST_SHIFT = (4, 1024), 0.6
 # Fewer trees than this say too little of their size, and a size further off than this factor is a mistake.
@@ -81,7 +83,7 @@ def new_card(
         provenance=provenance(start, settings, labels=working.label_count),
     )
     if not start.model:
-        return card
+        return replace(card, edge_px=_EDGE_PX)
     parent = start.model.card
     spacing_px = card.spacing_px
     if parent.best_size_px:

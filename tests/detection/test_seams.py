@@ -14,13 +14,13 @@ from geocount.raster.tiling import Tiling
 IMAGE = make_scene(1700, 260).image
 
 
-def detected(trees_px, seams, error_px, seed=0):
+def detected(trees_px, seams, error_px, seed=0, tiling=None, mistakes=lambda box, seen: seen):
     """Through the real tiler, with a network that sees every tree of a tile, a little off and differently each time."""
     rng = np.random.default_rng(seed)
-    tasks = [Task("", IMAGE, (chunk,), 0.5, seams) for chunk in Tiling(160, 96).chunks(IMAGE.grid.box)]
+    tasks = [Task("", IMAGE, (chunk,), 0.5, seams) for chunk in (tiling or Tiling(160, 96)).chunks(IMAGE.grid.box)]
 
     def see(box):
-        seen = trees_px[box.holds(trees_px)] - box[:2]
+        seen = mistakes(box, trees_px[box.holds(trees_px)] - box[:2])
         return Detections.of(seen + rng.uniform(-error_px, error_px, seen.shape), rng.uniform(0.5, 1, len(seen)))
 
     def engine_for(task):
@@ -37,10 +37,22 @@ def lattice(seed):
 
 
 @settings(max_examples=15)
-@given(st.integers(0, 1000))
-def test_a_tree_on_a_seam_is_neither_doubled_nor_dropped(seed):
+@given(st.integers(0, 1000), st.booleans())
+def test_a_tree_on_a_seam_is_neither_doubled_nor_dropped(seed, by_vote):
     trees_px = lattice(seed)
-    assert f1(detected(trees_px, Seams(6.4), 2, seed), trees_px, within=3) == 1
+    assert f1(detected(trees_px, Seams(6.4, by_vote=by_vote), 2, seed), trees_px, within=3) == 1
+
+
+def test_the_tiles_around_outvote_one_that_is_wrong():
+    def mistakes(box, seen):
+        """Near a corner of its core, one tile misses a tree and invents another."""
+        if box[:2] != (496, 48):
+            return seen
+        return np.vstack([seen[np.hypot(*(seen - 32).T) > 6], (40, 40)])
+
+    trees_px, tiling = lattice(0), Tiling(128, 64)
+    assert f1(detected(trees_px, Seams(6.4), 0.3, 0, tiling, mistakes), trees_px, within=1) < 1
+    assert f1(detected(trees_px, Seams(6.4, by_vote=True), 0.3, 0, tiling, mistakes), trees_px, within=1) == 1
 
 
 def test_cores_alone_would_not_do():

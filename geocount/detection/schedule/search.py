@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -162,4 +163,6 @@ def joined(tasks: Sequence[Task], results: Sequence[Found]) -> Detections:
     if not tasks:
         return Detections.none()
     tiles = [*task.tiles for task in tasks]
-    return tasks[0].seams.join(tiles, [*found.trees for found in results])
+    trees, imaged_px = [*found.trees for found in results], [*found.imaged_px for found in results]
+    # A tile with no imagery in its core was never searched, and so has no vote.
+    return tasks[0].seams.join(list(compress(tiles, imaged_px)), list(compress(trees, imaged_px)))
