@@ -41,7 +41,7 @@ METHODS = {
     "swift": (RESNET, 400, ""),
     "cedirnet": (RESNET, 400, "rate=1e-3 batch=4"),
     "centernet": (RESNET, 400, "rate=3e-3 batch=8 decay=linear"),
-    "whd": ("", 2000, "rate=2e-3 batch=4 decay=linear augmentation=varied tile=128 width=16 alpha=-25"),
+    "whd": ("", 1600, "rate=2e-3 batch=4 decay=linear augmentation=varied tile=128 width=16 alpha=-25"),
 }
 CHOSEN = os.environ.get("GEOCOUNT_METHODS", " ".join(METHODS)).split()
 SCORES = ("Precision", "Recall", "F1", "Count")

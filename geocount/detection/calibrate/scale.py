@@ -89,6 +89,10 @@ class _Trial:
     sizes: Sizes
     explained_share: float
 
+    @property
+    def shows_trees(self) -> bool:
+        return self.explained_share >= NEGLIGIBLE
+
 
 @dataclass(frozen=True)
 class _Trials:
@@ -130,9 +134,7 @@ class _Trials:
             advantage = trial.resolution**_COARSE_ADVANTAGE_POWER * (_USUAL_ADVANTAGE if is_usual else 1)
             return float(trial.explained_share * advantage)
 
-        return sorted(
-            (trial for trial in self._done.values() if trial.explained_share >= NEGLIGIBLE), key=merit, reverse=True
-        )
+        return sorted((trial for trial in self._done.values() if trial.shows_trees), key=merit, reverse=True)
 
     @property
     def convinced(self) -> bool:
@@ -146,7 +148,7 @@ class _Trials:
     def will_do(self, resolution: float) -> bool:
         """Whether it shows trees, of about the best size."""
         trial = self.at(resolution)
-        if trial.explained_share < NEGLIGIBLE:
+        if not trial.shows_trees:
             return False
         return octaves_apart(trial.sizes.typical, self._best_size_px * resolution) < TOLERANCE_OCTAVES
 
@@ -170,7 +172,7 @@ def choose_scale(searcher: Searcher, scout: Model, judge: Model, ladder: Ladder)
         return usual
     scouted.try_ladder()
     # Among scattered trees of all sizes, a coarser scale sees only the large ones, and so seems to fit.
-    if knows_scale and not scouted.convinced and scouted.at(usual).explained_share >= NEGLIGIBLE:
+    if knows_scale and not scouted.convinced and scouted.at(usual).shows_trees:
         return usual
     if judge is not scout:
         trials = _Trials(searcher, judge, ladder)
@@ -186,7 +188,7 @@ def choose_scale(searcher: Searcher, scout: Model, judge: Model, ladder: Ladder)
         return resolution
     # A second look from near the right scale. Going on would not settle: leaves look like smaller trees.
     closer = trials.at(resolution)
-    return best.resolution if closer.explained_share < NEGLIGIBLE else trials.suiting(best, closer, closer)
+    return trials.suiting(best, closer, closer) if closer.shows_trees else best.resolution
 
 
 def each_once(windows: Sequence[Window]) -> Detections:
