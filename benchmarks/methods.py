@@ -34,22 +34,24 @@ from geocount.training.localizer import localizer_f1
 from geocount.training.selection import sweep
 
 RESOLUTION_M = 0.25
-STRIP_MINUTES = 8
 RESNET = "--init imagenet --encoder tu-resnet18.a1_in1k"
-# Where each starts, its steps in a fold, and settings that suit a short run, as in docs/methods.md.
+# Where each starts, its steps, and settings that suit a short run, as in docs/methods.md.
 METHODS = {
     "swift": (RESNET, 400, ""),
     "cedirnet": (RESNET, 400, "rate=1e-3 batch=4"),
     "centernet": (RESNET, 400, "rate=3e-3 batch=8 decay=linear"),
     "whd": ("", 1600, "rate=2e-3 batch=4 decay=linear augmentation=varied tile=128 width=16 alpha=-25"),
 }
+# What a model needs besides, to count a site that it has not seen.
+FOR_ANOTHER_SITE = {"cedirnet": ("--set=augmentation=varied", "--set=localizer=handcrafted")}
 CHOSEN = os.environ.get("GEOCOUNT_METHODS", " ".join(METHODS)).split()
 SCORES = ("Precision", "Recall", "F1", "Count")
 
 
 def options_of(method: str) -> list[str]:
-    start, _, changes = METHODS[method]
-    return ["--method", method, "--within", "2m", *start.split(), *(f"--set={change}" for change in changes.split())]
+    start, steps, changes = METHODS[method]
+    options = f"--method {method} {start} --steps {steps} --area all --within 2m --set=checks=4"
+    return [*options.split(), *(f"--set={change}" for change in changes.split())]
 
 
 def cells(scores: dict[str, Any]) -> list[str]:
@@ -59,27 +61,26 @@ def cells(scores: dict[str, Any]) -> list[str]:
 
 def folds() -> None:
     """The protocol works at a file's own pixel size, so it is given a coarser copy of the estate."""
-    data = (coarse_estate(RESOLUTION_M), "--labels", estate().with_suffix(".gpkg"), "--area", "all")
+    data = (coarse_estate(RESOLUTION_M), "--labels", estate().with_suffix(".gpkg"), "--protocol", "published")
     header("Method", "Steps", *SCORES, "Validation F1 at each quarter")
     for method in CHOSEN:
         _, steps, _ = METHODS[method]
-        schedule = ("--protocol", "published", "--steps", steps, "--set=checks=4")
-        metrics = geocount("train", *data, *schedule, *options_of(method), "-o", WORK / method).result
+        metrics = geocount("train", *data, *options_of(method), "-o", WORK / method).result
         each_fold = [[epoch["validation_f1"] for epoch in stage["epochs"]] for stage in metrics["stages"][:-1]]
         quarters = ", ".join(f"{f1:.3f}" for f1 in np.mean(each_fold, axis=0))
         row(f"`{method}`", f"{steps:,}", *cells(metrics["scores"]), quarters)
 
 
 def strips() -> None:
-    """Learn from one site, and count another."""
-    known, unseen = (data_folder() / f"palm/strip{number}.tif" for number in (1, 2))
-    header("Method", "Steps", *SCORES)
+    """Learn from one site, and count another. The settings were chosen the other way round."""
+    known, unseen = (data_folder() / f"palm/strip{number}.tif" for number in (2, 1))
+    header("Method", "Minutes", *SCORES)
     for method in CHOSEN:
         run = WORK / f"strip-{method}"
-        (stage,) = geocount("train", known, *options_of(method), "--minutes", STRIP_MINUTES, "-o", run).result["stages"]
+        training = geocount("train", known, *options_of(method), *FOR_ANOTHER_SITE.get(method, ()), "-o", run)
         geocount("detect", unseen, "--model", run, "-o", run / "trees.gpkg")
         scores = geocount("evaluate", run / "trees.gpkg", unseen.with_suffix(".gpkg"), "--within", "2m").result
-        row(f"`{method}`", f"{stage['epochs'][-1]['step']:,}", *cells(scores))
+        row(f"`{method}`", f"{training.seconds / 60:.0f}", *cells(scores))
 
 
 def tiles_per_second(model: Model, *, compiled: bool) -> float:

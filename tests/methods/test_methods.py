@@ -217,17 +217,27 @@ def test_the_bundled_localizers_survive_occlusion_that_the_handcrafted_one_does_
         assert localizer_f1(network, kind, blotted, np.array([0.4]), 15) >= least > best_by_hand
 
 
-def test_a_localizer_trains_and_its_file_can_be_used(tmp_path):
+def test_a_localizer_trains_and_resumes_and_its_file_can_be_used(tmp_path):
     def corner(rng):
         field = training_field(rng, extended=True)
         return field._make([field.directions[:, :96, :96], field.centres[:96, :96], field.points_px])
 
-    network, hyperparameters = Hourglass(), Hyperparameters(rate=3e-3, epochs=2, checks=2, batch=2, hard_share=0.5)
-    first, last = train_localizer(network, corner, 4, hyperparameters, (2, 1), torch.device("cpu"), tmp_path)
+    def train(network, folder):
+        hyperparameters = Hyperparameters(rate=3e-3, epochs=2, checks=2, batch=2, hard_share=0.5)
+        return train_localizer(network, corner, 4, hyperparameters, (2, 1), torch.device("cpu"), folder)
+
+    network, start = Hourglass(), Hourglass()
+    start.load_state_dict(network.state_dict())
+    first, last = train(network, tmp_path)
     assert last.loss < first.loss
     copy = Hourglass()
     copy.read(tmp_path / last.model_file)
     assert torch.equal(copy.out.weight, network.out.weight)
+
+    resumed, folder = Hourglass(), tmp_path / "stopped"
+    assert next(train(start, folder)) == first
+    assert list(train(resumed, folder)) == [first, last]
+    assert torch.equal(resumed.out.weight, network.out.weight)
 
 
 def test_hard_samples_fill_their_share_and_repeat_their_augmentation():
