@@ -13,7 +13,7 @@ import geopandas
 import pandas
 import rasterio
 from inputs import estate, repeat
-from measure import GEOCOUNT, WORK, Run, both_ways, data_folder, geocount, header, row, timed
+from measure import GEOCOUNT, WORK, by_cli, by_python, data_folder, decode, geocount, header, row, timed
 
 SITES = os.environ.get("GEOCOUNT_SITES", "strip estate tenfold").split()
 # Few enough that reading, validation and the report show beside them.
@@ -45,25 +45,27 @@ def _check(review: Path, labels: Path) -> None:
 def _time_site(name: str) -> None:
     raster, labels = site(name)
     trees, review, run = WORK / "trees.gpkg", WORK / "review.gpkg", WORK / "run"
-    detection = geocount("detect", raster, "-o", trees)
 
-    def report(title: str, by_cli: Run, by_python: Run | None = None) -> None:
-        python_s = f"{by_python.seconds:.1f}" if by_python else ""
-        ratio = by_cli.seconds / detection.seconds
-        row(name, title, f"{by_cli.seconds:.1f}", f"{ratio:.1f}", f"{by_cli.peak_mb:,.0f}", python_s)
+    def report(title: str, command: str, *arguments: object, **options: object) -> None:
+        cli = by_cli(command, *arguments, **options)
+        python_s = "" if name == "tenfold" else f"{by_python(command, *arguments, **options).seconds:.1f}"
+        row(name, title, f"{cli.seconds:.1f}", f"{cli.seconds / decode_s:.1f}", f"{cli.peak_mb:,.0f}", python_s)
 
-    report("`detect`", detection)
-    report("`review`", *both_ways("review", raster, output=review))
+    # The copies are of one file, so its decode stands for each.
+    decode_s = _COPIES_ACROSS * _COPIES_DOWN * decode(estate()).seconds if name == "tenfold" else decode(raster).seconds
+    row(name, "The decode", f"{decode_s:.1f}", 1, "", "")
+    report("`detect`", "detect", raster, output=trees)
+    report("`review`", "review", raster, output=review)
     _check(review, labels)
-    report("`train` on that review", *both_ways("train", raster, labels=review, output=run))
-    report(f"`train --steps {_STEPS}`", *both_ways("train", raster, labels=labels, steps=_STEPS, output=run))
-    report("`evaluate`", *both_ways("evaluate", trees, labels, within="2m"))
-    report("`survey`", *both_ways("survey", trees, output=WORK / "survey"))
-    report("`survey --raster`", *both_ways("survey", trees, raster=raster, output=WORK / "survey"))
+    report("`train` on that review", "train", raster, labels=review, output=run)
+    report(f"`train --steps {_STEPS}`", "train", raster, labels=labels, steps=_STEPS, output=run)
+    report("`evaluate`", "evaluate", trees, labels, within="2m")
+    report("`survey`", "survey", trees, output=WORK / "survey")
+    report("`survey --raster`", "survey", trees, raster=raster, output=WORK / "survey")
 
 
 def commands() -> None:
-    header("Site", "Command", "CLI, s", "Times `detect`", "Peak MB", "Python, s")
+    header("Site", "Command", "CLI, s", "Times the decode", "Peak MB", "Python, s")
     for name in SITES:
         _time_site(name)
 

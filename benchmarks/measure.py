@@ -49,14 +49,17 @@ def geocount(*arguments: object, repeats: int = 1) -> Run:
     return timed(*GEOCOUNT, *arguments, "--json", "-q", "--overwrite", repeats=repeats)
 
 
-def both_ways(command: str, *arguments: object, repeats: int = 1, **options: object) -> tuple[Run, Run]:
-    """The same call from the command line and from Python, each as a whole process."""
+def by_cli(command: str, *arguments: object, repeats: int = 1, **options: object) -> Run:
+    shutil.rmtree(FOUND, ignore_errors=True)
     words = [word for name, value in options.items() for word in (f"--{name}", value)]
+    return geocount(command, *arguments, *words, repeats=repeats)
+
+
+def by_python(command: str, *arguments: object, repeats: int = 1, **options: object) -> Run:
+    """The same call as `by_cli` makes, and likewise as a whole process."""
+    shutil.rmtree(FOUND, ignore_errors=True)
     call = f"import geocount, json, sys; geocount.{command}(*sys.argv[2:], **json.loads(sys.argv[1]), overwrite=True)"
-    shutil.rmtree(FOUND, ignore_errors=True)
-    by_cli = geocount(command, *arguments, *words, repeats=repeats)
-    shutil.rmtree(FOUND, ignore_errors=True)
-    return by_cli, timed(sys.executable, "-c", call, json.dumps(options, default=str), *arguments, repeats=repeats)
+    return timed(sys.executable, "-c", call, json.dumps(options, default=str), *arguments, repeats=repeats)
 
 
 def decode(raster: Path, repeats: int = 1) -> Run:

@@ -21,7 +21,7 @@ import rasterio
 from commands import commands, plugin
 from gpu import batches, gpu
 from inputs import LAYOUTS, PAPER_SIZE, SIZES, built, repeat, touching_tiles, town_tiles
-from measure import FOUND, GEOCOUNT, WORK, Run, both_ways, data_folder, decode, geocount, header, row, run_parts
+from measure import FOUND, GEOCOUNT, WORK, Run, by_cli, by_python, data_folder, decode, geocount, header, row, run_parts
 from rivals import rivals
 
 CHOSEN = os.environ.get("GEOCOUNT_LAYOUTS", " ".join(LAYOUTS)).split()
@@ -38,7 +38,7 @@ def baseline_s(size: str, layout: str) -> float:
     return decode(built(size, layout), REPEATS.get(size, 1)).seconds
 
 
-def report(names: tuple[str, ...], decode_s: float, runs: tuple[Run, Run]) -> None:
+def report(names: tuple[str, ...], decode_s: float, runs: list[Run]) -> None:
     cells = ((f"{run.seconds:.1f}", f"{run.seconds / decode_s:.1f}", f"{run.peak_mb:,.0f}") for run in runs)
     row(*names, f"{decode_s:.1f}", *(cell for own in cells for cell in own))
 
@@ -48,7 +48,8 @@ def detect() -> None:
     header("Input", "Layout", "Model", *TITLES)
     for size, layout, model in product(CHOSEN_SIZES, CHOSEN, MODELS):
         decode_s, output = baseline_s(size, layout), f"{FOUND}/" if size == "tiles" else TREES
-        runs = both_ways("detect", built(size, layout), output=output, model=model, repeats=REPEATS.get(size, 1))
+        options = {"output": output, "model": model, "repeats": REPEATS.get(size, 1)}
+        runs = [way("detect", built(size, layout), **options) for way in (by_cli, by_python)]
         report((size, layout, model), decode_s, runs)
 
 

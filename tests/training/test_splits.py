@@ -14,7 +14,7 @@ from geocount.training.data.batches import Batches, crop_with_targets
 from geocount.training.data.published import published_folds
 from geocount.training.data.sampler import Sampler
 from geocount.training.data.scene import count_labels
-from geocount.training.data.splits import spatial_folds
+from geocount.training.data.splits import hold_out, spatial_folds
 from geocount.training.data.workers import in_workers
 from geocount.training.hyperparameters import Hyperparameters
 from geocount.vector.areas import burn
@@ -25,6 +25,17 @@ def batch(scenes, card, augment, step, **hyperparameters):
     with in_workers(partial(crop_with_targets, sampler, method), 0) as make_crops:
         samples = Batches(sampler, method, make_crops)(step)
     return np.stack([sample.inputs for sample in samples]), np.stack([sample.targets for sample in samples])
+
+
+@pytest.mark.parametrize("rasters", [1, 100])
+def test_a_huge_site_is_validated_on_a_few_thousand_labels(rasters):
+    width = 25_600 // rasters
+    scenes = [make_scene(width, 512, left=number * (width + 8), per_label_px=130) for number in range(rasters)]
+    split = hold_out(scenes)
+    assert 1500 < count_labels(split.validation) < 5000
+    assert count_labels(split.training) > 80_000
+    for training, validation in zip(split.training, split.validation, strict=True):
+        assert not training.on_ground(validation.labels_px).any()
 
 
 @pytest.mark.parametrize("fold", range(3))

@@ -18,6 +18,8 @@ _NOWHERE: Ground = shapely.MultiPolygon()
 _LEAST_FAIR_SHARE = 0.5
 # From this many labels: the number of bands that the ground is cut into, and those that are held out.
 _HELD_BANDS = {2000: (21, (3, 10, 17)), 500: (7, (3,)), 0: (5, (4,))}
+# Validation is searched at every check, so past this many labels it is thinned out, in squares of this side.
+_MOST_HELD_LABELS, _HELD_SQUARE_PX = 3000, 384
 
 
 @dataclass(frozen=True)
@@ -87,11 +89,18 @@ def hold_out(scenes: list[Scene]) -> Split:
     count, chosen = next(bands for fewest, bands in _HELD_BANDS.items() if labels >= fewest)
     regions = partition(scenes, count)
     held = [shapely.union_all([regions[share][index] for share in chosen]) for index in range(len(scenes))]
-    return Split(
-        [scene.outside(region) for scene, region in zip(scenes, held, strict=True)],
-        [scene.inside(region) for scene, region in zip(scenes, held, strict=True)],
-        [],
-    )
+    validation = [scene.inside(region) for scene, region in zip(scenes, held, strict=True)]
+    if (held_labels := count_labels(validation)) > _MOST_HELD_LABELS:
+        rng = np.random.default_rng(0)
+        validation = [scene.inside(_some_squares(scene, _MOST_HELD_LABELS / held_labels, rng)) for scene in validation]
+    return Split([scene.outside(region) for scene, region in zip(scenes, held, strict=True)], validation, [])
+
+
+def _some_squares(scene: Scene, share: float, rng: np.random.Generator) -> shapely.Geometry:
+    grid = scene.image.grid
+    lefts, tops = np.mgrid[: grid.width : _HELD_SQUARE_PX, : grid.height : _HELD_SQUARE_PX]
+    squares = shapely.box(lefts, tops, lefts + _HELD_SQUARE_PX, tops + _HELD_SQUARE_PX)
+    return shapely.union_all(squares[rng.random(squares.shape) < share])
 
 
 def spatial_folds(scenes: list[Scene], count: int) -> list[Split]:
