@@ -1,6 +1,6 @@
 """Part of speed.py: the pace of other networks on the same ground."""
 
-import subprocess
+import os
 import sys
 import timeit
 from collections.abc import Callable
@@ -59,10 +59,8 @@ def _cedirnet_pace() -> float:
 
 
 def _deepforest_s_per_hectare() -> float:
-    python = WORK / "deepforest/bin/python"
-    if not python.exists():
-        subprocess.run([sys.executable, "-m", "venv", python.parents[1]], check=True)
-        subprocess.run([python, "-m", "pip", "install", "--quiet", "deepforest"], check=True)
+    if not (python := os.environ.get("GEOCOUNT_DEEPFOREST")):
+        sys.exit("Set GEOCOUNT_DEEPFOREST to a Python that has DeepForest 2.1, which does not install on 3.15.")
     place = ("EPSG:32647", rasterio.Affine.scale(_PIXEL_M, -_PIXEL_M))
     with rasterio.open(WORK / "ten.tif", "w", "GTiff", _SIDE_PX, _SIDE_PX, 3, *place, "uint8") as file:
         file.write(_pixels(_SIDE_PX, 2))
