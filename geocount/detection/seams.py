@@ -78,7 +78,7 @@ def _elected(points: Detections, same_trees: list[list[int]], boxes: Array, tile
     xy /= np.bincount(tree_of, weights)[:, None]
 
     votes_for = np.bincount(tree_of, _vote_weights(xy[tree_of], boxes[tile_of]))
-    shown, voter = shapely.STRtree(shapely.box(*boxes.T)).query(shapely.points(xy))
+    shown, voter = shapely.STRtree(np.asarray(shapely.box(*boxes.T))).query(shapely.points(xy))
     all_votes = np.bincount(shown, _vote_weights(xy[shown], boxes[voter]), len(xy))
     return replace(points[firsts], xy=xy)[votes_for > all_votes / 2]
 
