@@ -14,7 +14,8 @@ from rasterio.windows import Window
 # DeepForest's own resolution, on 2.56 ha of the estate.
 _SIDE_PX, _PIXEL_M = 1600, 0.1
 _DEEPFOREST = """
-import sys, time, torchvision
+import os, sys, time, torchvision
+os.chdir(os.path.dirname(sys.argv[1]))  # it writes its logs where it runs
 # The weights are left untrained, which does not change the time.
 retinanet = torchvision.models.detection.retinanet_resnet50_fpn
 torchvision.models.detection.retinanet_resnet50_fpn = lambda **_: retinanet(weights=None, weights_backbone=None)
